@@ -1,0 +1,1 @@
+"""The daemon, its engines and the `nexttake` command."""

@@ -1,0 +1,31 @@
+"""Piano notes, as one structured array."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+LOWEST_KEY, KEYS = 21, 88
+
+# Times are in seconds. A length includes the pedal, and is infinite for a note whose end was not heard.
+NOTE = np.dtype([("onset", "f8"), ("length", "f8"), ("pitch", "i8"), ("velocity", "i8")])
+Notes = NDArray[np.void]
+NO_NOTES: Notes = np.zeros(0, NOTE)
+
+
+def notes_of(onset: ArrayLike, length: ArrayLike, pitch: ArrayLike, velocity: ArrayLike) -> Notes:
+    """In order of onset, then pitch."""
+    notes = np.zeros(np.size(onset), NOTE)
+    notes["onset"], notes["length"], notes["pitch"], notes["velocity"] = onset, length, pitch, velocity
+    return notes[np.lexsort((notes["pitch"], notes["onset"]))]
+
+
+def shifted(notes: Notes, seconds: float) -> Notes:
+    moved = notes.copy()
+    moved["onset"] += seconds
+    return moved
+
+
+def ended_by(notes: Notes, end: float) -> Notes:
+    """With every note released at `end` or earlier."""
+    cut = notes.copy()
+    cut["length"] = np.minimum(cut["length"], end - cut["onset"])
+    return cut

@@ -1,0 +1,1 @@
+"""PCo-Mamba: piano continuation as a stream. `engine` is the way in."""

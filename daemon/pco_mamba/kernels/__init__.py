@@ -1,0 +1,1 @@
+"""Compiled CPU forms of the networks' layers, for inference."""

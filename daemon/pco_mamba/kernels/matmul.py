@@ -1,0 +1,72 @@
+"""Matrix products in which each output is one chain of multiply-adds, in order, whatever is computed beside it."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from llvmlite import binding
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from torch import Tensor
+
+from nexttake.daemon.audio.arrays import Floats
+from nexttake.daemon.pco_mamba.kernels import lanes
+from nexttake.daemon.pco_mamba.kernels.lanes import WIDTH, kernel
+
+# As many rows as leave their sums in registers.
+TILE = 8 if "+avx512f" in (config.CPU_FEATURES or binding.get_host_cpu_features().flatten()) else 3
+
+
+def widened(matrix: Tensor) -> Tensor:
+    """With zero columns up to a whole number of vectors."""
+    return F.pad(matrix, (0, -matrix.shape[-1] % WIDTH))
+
+
+def aligned(tensor: Tensor) -> Floats:
+    """A contiguous copy on a cache line, which torch's allocator gives and numpy's does not."""
+    return torch.empty(tensor.shape).copy_(tensor).numpy()
+
+
+def panels(weight: Tensor) -> Floats:
+    """A linear layer's outputs x inputs -> panel, input, WIDTH: the order in which `multiply` reads it."""
+    return aligned(torch.unflatten(widened(weight.T), 1, (-1, WIDTH)).transpose(0, 1))
+
+
+def _tile(height: int) -> Any:
+    def typed(typing: Any, x: Any, weights: Any, out: Any, row: Any, panel: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            def at(operand: int, *index: Any) -> Any:
+                return lanes.address(context, builder, signature.args[operand], values[operand], list(index))
+
+            top, panel = values[3:]
+            rows = [builder.add(top, top.type(i)) for i in range(height)]
+            sums = [cgutils.alloca_once(builder, lanes.VECTOR, zfill=True) for _ in rows]
+            depth = builder.extract_value(context.make_array(weights)(context, builder, values[1]).shape, 1)
+            with cgutils.for_range(builder, depth) as loop:
+                weight = lanes.read_vector(builder, at(1, panel, loop.index, top.type(0)))
+                for row, cell in zip(rows, sums, strict=True):
+                    value = lanes.broadcast(builder, builder.load(at(0, row, loop.index)))
+                    builder.store(lanes.call_llvm(builder, "fmuladd", value, weight, builder.load(cell)), cell)
+            for row, cell in zip(rows, sums, strict=True):
+                lanes.write_vector(builder, builder.load(cell), at(2, row, builder.mul(panel, top.type(WIDTH))))
+
+        return types.void(x, weights, out, types.intp, types.intp), lower
+
+    return intrinsic(typed)
+
+
+_full_tile, _one_row = _tile(TILE), _tile(1)
+
+
+@kernel()
+def multiply(x: Floats, weights: Floats) -> Floats:
+    """x @ weight.T, for `weights` from `panels`."""
+    out = lanes.scratch(len(x), len(weights) * WIDTH)
+    tiled = len(x) - len(x) % TILE
+    for panel in range(len(weights)):
+        for row in range(0, tiled, TILE):
+            _full_tile(x, weights, out, row, panel)
+        for row in range(tiled, len(x)):
+            _one_row(x, weights, out, row, panel)
+    return out

@@ -1,0 +1,1 @@
+"""Benchmarks, measures and the plain reference. The daemon imports nothing from here."""

@@ -1,0 +1,1 @@
+"""Packet -> request -> journal -> worker -> reply. Only the worker processes import an engine."""

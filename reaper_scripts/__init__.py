@@ -1,0 +1,1 @@
+"""The home of the REAPER actions, as package data."""

@@ -22,9 +22,13 @@ WIDTH = 32
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(signature: str | None = None, parallel: bool = False) -> Callable[[Function], Function]:
-    """Compile a function, and keep the machine code on disk. One with a signature is compiled on import."""
-    options = {"cache": True, "nogil": True, "error_model": "numpy", "parallel": parallel}
+def kernel(signature: str | None = None, parallel: bool = False, reorder: bool = False) -> Callable[[Function], Function]:
+    """Compile a function, on import if it has a signature, and keep the machine code on disk.
+
+    `reorder` lets sums be vectorised, in an order that depends on their length.
+    """
+    fastmath = {"reassoc", "contract"} if reorder else False
+    options = {"cache": True, "nogil": True, "error_model": "numpy", "parallel": parallel, "fastmath": fastmath}
     return cast(Callable[[Function], Function], numba.njit(signature, **options))
 
 

@@ -1,0 +1,129 @@
+"""Holds the composer near the prompt's manner, from which it otherwise drifts, and out of loops.
+
+Each rule is a feedback loop: it compares a running mean of what was played with the prompt's, and biases the next
+note's scores against the difference. While the music stays close, the composer is left alone.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from nexttake.daemon.audio.arrays import Floats, Ints
+from nexttake.daemon.audio.notes import KEYS, LOWEST_KEY, Notes
+from nexttake.daemon.pco_mamba.networks.composer import LENGTHS, TICK, VELOCITIES, WAITS
+
+RECENT_SECONDS, RECENT_NOTES = 30, 48  # the manner is that of the prompt's end: whichever of these is longer
+LONGEST_REST = 3.0  # seconds of a pause that count against the density
+CHORD = 3  # ticks within which notes sound together
+MEMORY = 2048  # notes searched for a repeat
+FREE_REPEAT = 14  # notes that may be repeated before the next one is discouraged
+CLASS_OF_KEY = (np.arange(KEYS) + LOWEST_KEY) % 12
+RELATED = np.array([3, 0, 1, 1, 1, 2, 0, 2, 1, 1, 1, 0]) / 13  # what one pitch class suggests of the others
+SPREAD = np.exp(-0.5 * ((np.arange(KEYS)[:, None] - np.arange(KEYS)) / 4) ** 2)
+SPREAD /= SPREAD.sum(1, keepdims=True)  # row k: the register around key k
+LOG_LENGTHS = np.log(LENGTHS * TICK)
+
+# How hard each rule pulls, in nats for a unit of difference. Chosen on the validation pieces, so that takes stray a
+# little less than the true continuations do, without becoming less likely under the composer.
+PACE, TEXTURE, ARTICULATION, TOUCH = 0.3, 2.0, 0.4, 1 / 320
+KEY_LEAN, KEY_PULL, REGISTER_LEAN, REGISTER_PULL = 0.25, 0.5, 0.05, 0.6
+OVERUSE, REPETITION, FORBIDDEN = 25.0, 0.35, 1000.0
+
+
+class Manner(NamedTuple):
+    rate: float  # notes a second
+    longest_wait: float  # seconds
+    chords: float  # share of notes struck with the one before
+    classes: Floats  # share of each pitch class
+    register: Floats  # share of the notes around each key
+    favourite: float  # share of the most used key
+    log_length: float
+    velocity: float
+
+    @classmethod
+    def of(cls, notes: Notes, density: float | None) -> "Manner":
+        """`notes` end at time 0."""
+        recent = np.count_nonzero(notes["onset"] > notes["onset"][-1] - RECENT_SECONDS)
+        notes = notes[-max(recent, RECENT_NOTES) :]
+        waits = np.diff(notes["onset"], append=0).clip(max=LONGEST_REST)
+        waits[-1] = min(waits[-1], max(waits[:-1].max(initial=0), 0.5))  # silence after the end is not a rest
+        keys = np.bincount(notes["pitch"] - LOWEST_KEY, minlength=KEYS) / len(notes)
+        classes = np.bincount(CLASS_OF_KEY, keys)
+        doubt = 6 / (6 + len(notes))  # a few notes say little of key and register
+        related = np.sum([share * np.roll(RELATED, i) for i, share in enumerate(classes)], 0)
+        rate = len(notes) / max(waits.sum(), 0.5)
+        return cls(
+            rate=density or max(rate, 0.5),
+            longest_wait=max(1.25 * waits.max(), 1.0, 4 / (density or math.inf)),
+            chords=float(np.mean(waits[:-1] <= CHORD * TICK)) if len(notes) > 1 else 0.3,
+            classes=(1 - doubt) * classes + doubt * related,
+            register=(1 - doubt) * (keys[:, None] * SPREAD).sum(0) + doubt * SPREAD[20:64].mean(0),
+            favourite=min(max(keys.max(), 0.1), 0.25),
+            log_length=float(np.log(np.minimum(notes["length"], 0.3 - notes["onset"]).clip(0.03, 12)).mean()),
+            velocity=float(notes["velocity"].mean()),
+        )
+
+
+class Anchor(NamedTuple):
+    manner: Manner
+    history: Ints  # the latest keys, newest first
+    runs: Ints  # by lag: for how many notes the music has repeated what came that many notes earlier
+    classes: Floats  # running means, like the manner's
+    register: Floats
+    keys: Floats
+    ahead: float = 0.0  # seconds ahead of the prompt's pace
+    chordier: float = 0.0  # running means, less the manner's
+    longer: float = 0.0
+    louder: float = 0.0
+
+    @classmethod
+    def on(cls, notes: Notes, density: float | None) -> "Anchor":
+        manner, history = Manner.of(notes, density), notes["pitch"][::-1][:MEMORY] - LOWEST_KEY
+        return cls(manner, history, np.zeros_like(history), manner.classes, manner.register, np.zeros(KEYS))
+
+    def wait_bias(self) -> Floats:
+        seconds = WAITS * TICK
+        pace = min(max(self.ahead * PACE, -3), 3) * (seconds * self.manner.rate).clip(max=3)
+        bias: Floats = pace - TEXTURE * self.chordier * (WAITS <= CHORD)
+        return bias - FORBIDDEN * (seconds > self.manner.longest_wait)
+
+    def class_bias(self) -> Floats:
+        wanted, played = np.log(self.manner.classes + 0.02), np.log(self.classes + 0.02)
+        bias: Floats = (KEY_LEAN * wanted + KEY_PULL * (wanted - played))[CLASS_OF_KEY]
+        return bias
+
+    def key_bias(self) -> Floats:
+        wanted, played = np.log(self.manner.register + 0.002), np.log(self.register + 0.002)
+        overused = (self.keys - self.manner.favourite).clip(min=0)
+        repeats = np.zeros(KEYS)
+        lags = np.flatnonzero(self.runs > FREE_REPEAT)
+        np.maximum.at(repeats, self.history[lags], self.runs[lags] - FREE_REPEAT)
+        bias: Floats = REGISTER_LEAN * wanted + REGISTER_PULL * (wanted - played)
+        return bias - OVERUSE * overused - REPETITION * repeats
+
+    def length_bias(self) -> Floats:
+        bias: Floats = -ARTICULATION * self.longer * LOG_LENGTHS
+        return bias
+
+    def velocity_bias(self) -> Floats:
+        bias: Floats = -self.louder * VELOCITIES * TOUCH
+        return bias
+
+    def after(self, wait: float, key: int, length: int, velocity: int) -> "Anchor":
+        """`wait` is in seconds, the rest are classes."""
+        manner, classes, keys = self.manner, self.classes * (1 - 1 / 64), self.keys * (1 - 1 / 48)
+        classes[CLASS_OF_KEY[key]] += 1 / 64
+        keys[key] += 1 / 48
+        return Anchor(
+            manner,
+            history=np.concatenate([[key], self.history])[:MEMORY],
+            runs=np.concatenate([(self.runs + 1) * (self.history == key), [0]])[:MEMORY],
+            classes=classes,
+            register=self.register + (SPREAD[key] - self.register) / 48,
+            keys=keys,
+            ahead=self.ahead * math.exp(-wait / 12) + 1 / manner.rate - wait,
+            chordier=self.chordier + ((wait <= CHORD * TICK) - manner.chords - self.chordier) / 32,
+            longer=self.longer + (float(LOG_LENGTHS[length]) - manner.log_length - self.longer) / 32,
+            louder=self.louder + (int(VELOCITIES[velocity]) - manner.velocity - self.louder) / 20,
+        )

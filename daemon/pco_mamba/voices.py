@@ -1,0 +1,129 @@
+"""The retrieved prior: notes played on a sampled piano, at the performer's rate."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numba
+import numpy as np
+import soundfile
+from numpy.typing import NDArray
+
+from nexttake.daemon.audio.arrays import Floats, Ints, rise
+from nexttake.daemon.audio.notes import Notes
+from nexttake.daemon.pco_mamba.kernels.lanes import kernel
+from nexttake.daemon.pco_mamba.networks.performer import RATE
+
+SAMPLE_SECONDS = 6
+GUARD = 4  # zeros around each sample, for the interpolation to read
+DAMPED = 9  # time constants after which a released string is silent (-78 dB)
+UNDAMPED_ABOVE = 89  # the top keys have no dampers
+CHUNK = 2048
+
+# A sounding string. `onset` and `release` are samples; `speed` is steps through the recording for each of them.
+VOICE = np.dtype(
+    [(name, "i8") for name in ("pitch", "onset", "release", "first", "size")]
+    + [(name, "f8") for name in ("speed", "gain", "damping")]
+)
+Voices = NDArray[np.void]
+NO_VOICES: Voices = np.zeros(0, VOICE)
+
+
+class Piano(NamedTuple):
+    audio: NDArray[np.int16]  # all the samples, end to end
+    first: Ints  # by sample: where it starts in `audio`
+    size: Ints
+    pitch: Ints
+    velocity: Ints
+    gain: Floats  # evens out their loudness
+
+    @classmethod
+    def decoded(cls, files: list[Path]) -> "Piano":
+        """From mono files at the performer's rate, each named PITCH_VELOCITY."""
+        pitch, velocity = np.array([path.stem.split("_") for path in files], np.int64).T
+        sounds, gains = [], []
+        for path, key in zip(files, pitch, strict=True):
+            sound = soundfile.read(path, frames=SAMPLE_SECONDS * RATE, dtype="float32")[0]
+            sound[-CHUNK:] *= rise(CHUNK)[::-1]
+            sound *= np.iinfo(np.int16).max / np.abs(sound).max()
+            gains.append(10 ** (-max(key - 72, 0) / 100) / sound[: RATE // 5].std())
+            sounds.append(np.pad(np.rint(sound).astype(np.int16), GUARD))
+        sizes = np.array([len(sound) for sound in sounds])
+        return cls(np.concatenate(sounds), sizes.cumsum() - sizes + GUARD, sizes - 2 * GUARD, pitch, velocity, np.array(gains))
+
+
+def strike(piano: Piano, voices: Voices, notes: Notes, cents: float) -> Voices:
+    """Add a voice for each note: the piano's nearest sample in pitch, then in velocity. A key has one string."""
+    pitch, velocity = notes["pitch"], notes["velocity"]
+    sample = (np.abs(pitch[:, None] - piano.pitch) * 200 + np.abs(velocity[:, None] - piano.velocity)).argmin(1)
+    new = np.zeros(len(notes), VOICE)
+    new["pitch"], new["first"], new["size"] = pitch, piano.first[sample], piano.size[sample]
+    new["onset"] = np.rint(notes["onset"] * RATE)
+    new["release"] = new["onset"] + np.rint(notes["length"].clip(max=2 * SAMPLE_SECONDS) * RATE)
+    new["speed"] = 2 ** ((pitch - piano.pitch[sample] + cents / 100) / 12)
+    new["gain"] = piano.gain[sample] * (velocity / 80) ** 1.8
+    new["damping"] = 0.045 * RATE * 2 ** ((60 - pitch) / 40) * np.where(pitch > UNDAMPED_ABOVE, 6, 1)
+    voices = np.concatenate([voices, new])
+    order = np.argsort(voices["pitch"], kind="stable")
+    again = np.diff(voices["pitch"][order]) == 0
+    earlier, later = order[:-1][again], order[1:][again]
+    voices["release"][earlier] = np.minimum(voices["release"][earlier], voices["onset"][later])
+    return voices
+
+
+def ends(voices: Voices) -> Ints:
+    silent = np.minimum(voices["release"] + DAMPED * voices["damping"], voices["onset"] + voices["size"] / voices["speed"])
+    return np.asarray(silent, np.int64)
+
+
+@kernel()
+def _add_voice(out: Floats, recording: NDArray[np.int16], position: float, speed: float, gains: Floats) -> None:
+    """Catmull-Rom interpolation. `recording` starts one sample early."""
+    for i in range(len(out)):
+        at = position + i * speed
+        whole = np.uint32(at)
+        t = np.float32(at - whole)
+        a, b = np.float32(recording[whole]), np.float32(recording[whole + np.uint32(1)])
+        c, d = np.float32(recording[whole + np.uint32(2)]), np.float32(recording[whole + np.uint32(3)])
+        cubic = (b - c) * np.float32(3) + d - a
+        curve = c - a + t * (a - b + c - b - cubic + t * cubic)
+        out[i] += gains[i] * (b + np.float32(0.5) * t * curve)
+
+
+@kernel(f"f4[::1](i2[::1], {', '.join(['i8[:]'] * 4 + ['f8[:]'] * 3)}, i8, i8)", parallel=True)
+def _mix(
+    audio: NDArray[np.int16],
+    onset: Ints,
+    release: Ints,
+    end: Ints,
+    first: Ints,
+    speed: Floats,
+    gain: Floats,
+    damping: Floats,
+    start: int,
+    count: int,
+) -> Floats:
+    out = np.empty(count, np.float32)
+    for chunk in numba.prange((count + CHUNK - 1) // CHUNK):
+        low = start + np.intp(chunk) * CHUNK
+        high, gains = min(low + CHUNK, start + count), np.empty(CHUNK, np.float32)
+        out[low - start : high - start].fill(0)
+        for v in range(len(onset)):
+            begin, stop = max(low, onset[v]), min(high, end[v])
+            if begin >= stop:
+                continue
+            held = min(max(release[v] - begin, 0), stop - begin)
+            gains[:held].fill(gain[v])
+            level, decay = gain[v] * np.exp((release[v] - begin - held) / damping[v]), np.exp(-1 / damping[v])
+            for i in range(held, stop - begin):
+                gains[i] = level
+                level *= decay
+            position = (begin - onset[v]) * speed[v]
+            _add_voice(out[begin - start : stop - start], audio[first[v] - 1 :], position, speed[v], gains)
+    return out
+
+
+def play(piano: Piano, voices: Voices, start: int, count: int) -> tuple[Floats, Voices]:
+    """`count` samples from sample `start`, and the voices that sound on after them."""
+    end = ends(voices)
+    fields = (voices["onset"], voices["release"], end, *(voices[name] for name in ("first", "speed", "gain", "damping")))
+    return _mix(piano.audio, *fields, start, count), voices[end > start + count]

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-Code = Literal["invalid", "cancelled", "busy", "failed"]
+Code = Literal["invalid", "unknown", "cancelled", "busy", "failed"]
 
 
 class NexttakeError(Exception):

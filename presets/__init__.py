@@ -1,0 +1,41 @@
+"""Presets: TOML files of request options. The user's own hide shipped ones of the same name."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from nexttake.bridge.errors import NexttakeError
+from nexttake.bridge.protocol import PRESET_OPTIONS, Preset
+from nexttake.bridge.settings import read_toml
+
+SHIPPED = Path(__file__).parent
+
+
+def _files(own: Path) -> dict[str, Path]:
+    """By name. Names are only looked up, so none can reach outside the two folders."""
+    paths = [path for folder in (SHIPPED, own) for path in sorted(folder.glob("[!.]*"))]
+    return {path.stem.casefold(): path for path in paths if path.suffix.lower() == ".toml" and path.is_file()}
+
+
+def _read(path: Path, request: str) -> tuple[str, dict[str, Any]]:
+    values = read_toml(path)
+    description = str(values.pop("description", ""))
+    return description, PRESET_OPTIONS[request].checked(values, f" in {path}").model_dump(exclude_unset=True)
+
+
+def options(name: str, request: str, own: Path) -> dict[str, Any]:
+    """What the preset sets, for a request of that name."""
+    files = _files(own)
+    path = files.get(name.casefold().removesuffix(".toml"))
+    if path is None:
+        raise NexttakeError(f"There is no preset {name!r}; choose from {', '.join(sorted(files))}.")
+    return _read(path, request)[1]
+
+
+def listing(own: Path) -> Iterator[Preset]:
+    """A faulty preset is listed too, under the request `invalid`, with the fault as its description."""
+    for name, path in sorted(_files(own).items()):
+        try:
+            yield Preset(preset=name, request="continue", description=_read(path, "continue")[0])
+        except NexttakeError as error:
+            yield Preset(preset=name, request="invalid", description=error.message)

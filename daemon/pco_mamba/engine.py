@@ -105,18 +105,17 @@ class Engine:
         return Prompt(self.composing.read(notes, steering), sound.of_midi(notes, name, self.library.piano(name)), None)
 
     def begin(self, prompt: Prompt, seed: int) -> Stream:
-        tone, rate = prompt.sound.tone, prompt.sound.rate
-        silence = np.zeros((0, len(tone.image)), np.float32)
+        channels = prompt.sound.channels
         return Stream(
             sound=prompt.sound,
             mind=self.composing.begin(prompt.reading, seed),
             voices=voices.NO_VOICES,
             tail=np.zeros(0, np.float32),
-            hands=self.performing.start(tone, seed),
-            resampler=Resampler.start(RATE, rate, len(tone.image)),
+            hands=self.performing.start(prompt.sound.tone, seed),
+            resampler=Resampler.start(RATE, prompt.sound.rate, channels),
             played=0,
             ring=self._ring(prompt, self.composing.released(prompt.reading, seed)),
-            ready=silence,
+            ready=np.zeros((0, channels), np.float32),
             notes=NO_NOTES,
         )
 

@@ -93,7 +93,9 @@ class Ear:
         start = start.clip(min=0)
         length = np.where(stop >= hearing.frames - 1 - STILL_HELD, np.inf, (stop - start) * PERIOD)
         query, room = (x[0].cpu().numpy() for x in self._model.describe(hearing.colour / hearing.frames))
-        return Transcript(notes_of(start * PERIOD, length, key + LOWEST_KEY, (velocity * 128).clip(1, 127)), query, room)
+        return Transcript(
+            notes_of(start * PERIOD, length, key + LOWEST_KEY, (velocity * 128).clip(1, 127)), query, room
+        )
 
     def _advance(self, hearing: Hearing, audio: Floats) -> Hearing:
         audio = np.concatenate([hearing.context, audio * np.float32(listener.EXPECTED_RMS)])

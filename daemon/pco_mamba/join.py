@@ -101,7 +101,9 @@ def ring(seam: Seam, played: Floats) -> Floats:
     )
     # Neighbouring frames and bins are pooled, so that a chance null in either does not set a partial's gain.
     near = slice(cut - 1, cut + 2)
-    wanted, given = (F.avg_pool1d(x[..., near].abs().square().mean(-1), 3, 1, 1).sqrt()[..., None] for x in (real, model))
+    wanted, given = (
+        F.avg_pool1d(x[..., near].abs().square().mean(-1), 3, 1, 1).sqrt()[..., None] for x in (real, model)
+    )
     turn = (real[..., cut] * model[..., cut].conj())[..., None].sgn()
     decayed = model / torch.maximum(given + 1e-20, model.abs() / 1.5)  # and nothing swells after the cut
     channels = [torch.istft(decayed[0] * gain, size, hop, window=window, length=len(played)) for gain in wanted * turn]

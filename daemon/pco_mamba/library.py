@@ -62,7 +62,9 @@ class Library:
     def piano(self, name: str) -> Piano:
         if name not in self._loaded:
             self._loaded.clear()
-            self._loaded[name] = Piano(**self._cached(name, "samples", lambda: Piano.decoded(self._files[name])._asdict()))
+            self._loaded[name] = Piano(
+                **self._cached(name, "samples", lambda: Piano.decoded(self._files[name])._asdict())
+            )
         return self._loaded[name]
 
     def retrieve(self, query: Floats, only: str | None = None) -> Retrieved:

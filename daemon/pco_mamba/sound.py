@@ -28,6 +28,10 @@ class Sound(NamedTuple):
     response: Floats  # the room, with the gain that brings the prior to unit level
     tone: Tone
 
+    @property
+    def channels(self) -> int:
+        return len(self.tone.image)
+
 
 def dry(piano: Piano, notes: Notes, cents: float, start: int, count: int) -> Floats:
     return voices.play(piano, voices.strike(piano, voices.NO_VOICES, notes, cents), start, count)[0]

@@ -48,7 +48,9 @@ class Piano(NamedTuple):
             gains.append(10 ** (-max(key - 72, 0) / 100) / sound[: RATE // 5].std())
             sounds.append(np.pad(np.rint(sound).astype(np.int16), GUARD))
         sizes = np.array([len(sound) for sound in sounds])
-        return cls(np.concatenate(sounds), sizes.cumsum() - sizes + GUARD, sizes - 2 * GUARD, pitch, velocity, np.array(gains))
+        return cls(
+            np.concatenate(sounds), sizes.cumsum() - sizes + GUARD, sizes - 2 * GUARD, pitch, velocity, np.array(gains)
+        )
 
 
 def strike(piano: Piano, voices: Voices, notes: Notes, cents: float) -> Voices:
@@ -71,7 +73,9 @@ def strike(piano: Piano, voices: Voices, notes: Notes, cents: float) -> Voices:
 
 
 def ends(voices: Voices) -> Ints:
-    silent = np.minimum(voices["release"] + DAMPED * voices["damping"], voices["onset"] + voices["size"] / voices["speed"])
+    silent = np.minimum(
+        voices["release"] + DAMPED * voices["damping"], voices["onset"] + voices["size"] / voices["speed"]
+    )
     return np.asarray(silent, np.int64)
 
 
@@ -125,5 +129,10 @@ def _mix(
 def play(piano: Piano, voices: Voices, start: int, count: int) -> tuple[Floats, Voices]:
     """`count` samples from sample `start`, and the voices that sound on after them."""
     end = ends(voices)
-    fields = (voices["onset"], voices["release"], end, *(voices[name] for name in ("first", "speed", "gain", "damping")))
+    fields = (
+        voices["onset"],
+        voices["release"],
+        end,
+        *(voices[name] for name in ("first", "speed", "gain", "damping")),
+    )
     return _mix(piano.audio, *fields, start, count), voices[end > start + count]

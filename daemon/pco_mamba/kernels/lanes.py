@@ -22,7 +22,9 @@ WIDTH = 32
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(signature: str | None = None, parallel: bool = False, reorder: bool = False) -> Callable[[Function], Function]:
+def kernel(
+    signature: str | None = None, parallel: bool = False, reorder: bool = False
+) -> Callable[[Function], Function]:
     """Compile a function, on import if it has a signature, and keep the machine code on disk.
 
     `reorder` lets sums be vectorised, in an order that depends on their length.

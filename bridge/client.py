@@ -1,0 +1,122 @@
+"""The Python client, which the command line uses too."""
+
+import secrets
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from nexttake.bridge import osc
+from nexttake.bridge.errors import NexttakeError
+from nexttake.bridge.protocol import (
+    PREFIX,
+    REPLIES,
+    Accepted,
+    Cancel,
+    Done,
+    Error,
+    FileJob,
+    JobReply,
+    Ping,
+    Progress,
+    Reply,
+    Request,
+    State,
+    Status,
+    Stop,
+    Take,
+    Variations,
+)
+from nexttake.bridge.settings import Settings
+
+RESEND = 0.5  # seconds of silence after which a request is sent again, since UDP may lose one
+PATIENCE = 30  # seconds without any answer after which the daemon counts as gone
+
+
+def new_id() -> str:
+    return secrets.token_hex(4)
+
+
+class Client:
+    def __init__(self, settings: Settings | None = None) -> None:
+        self.settings = settings or Settings.load()
+
+    def status(self) -> State | None:
+        """None if no daemon runs."""
+        if (state := self._state(Status())) and state.device == "starting":
+            next(self._exchange(Ping()), None)  # answered once the device is known
+            return self._state(Status())
+        return state
+
+    def start(self) -> None:
+        """Start the daemon unless it runs."""
+        if not self._state(Status()):
+            from nexttake.bridge.launch import launch
+
+            launch(self.settings, lambda: self._state(Status()) is not None)
+
+    def stop(self) -> State | None:
+        """Stop the daemon, wait until it has gone, and return its last state. None if none ran."""
+        state = self._state(Stop())
+        while state and (now := self._state(Status())) and now.pid == state.pid:
+            time.sleep(0.01)
+        return state
+
+    def takes(self, job: FileJob) -> list[Take]:
+        return [reply for reply in self.run(job) if isinstance(reply, Take)]
+
+    def run(self, job: FileJob) -> Iterator[JobReply]:
+        """Start the daemon if need be, and yield the job's replies, each take once and in order. Raises its error."""
+        self.start()
+        accepted, delivered, confirming = False, 0, False
+        expected = job.takes if isinstance(job, Variations) else 1
+        for reply in self._exchange(job):
+            match reply:
+                case Error():
+                    raise NexttakeError(reply.message, reply.code)
+                case Done() if confirming or delivered >= expected:
+                    return
+                case Done():  # a take's datagram was lost: the resent request brings it again
+                    confirming = True
+                case Accepted() if not accepted:
+                    accepted = True
+                    yield reply
+                case Take() if reply.index == delivered:
+                    delivered += 1
+                    yield reply
+                case Progress():
+                    yield reply
+        raise NexttakeError(f"The daemon stopped; job {job.id} goes on when it next starts.", "failed")
+
+    def cancel(self, job_id: str) -> bool:
+        """Wait until the job has ended. False if it had finished anyway."""
+        self.start()
+        for reply in self._exchange(Cancel.checked({"id": job_id})):
+            if isinstance(reply, Error) and reply.code == "unknown":
+                raise NexttakeError(reply.message, reply.code)
+            if isinstance(reply, Done | Error):
+                return isinstance(reply, Error) and reply.code == "cancelled"
+        raise NexttakeError(f"The daemon stopped before it could cancel {job_id}; try again.", "failed")
+
+    def _state(self, request: Request) -> State | None:
+        return next((reply for reply in self._exchange(request, 4 * RESEND) if isinstance(reply, State)), None)
+
+    def _exchange(self, request: Request, patience: float = PATIENCE) -> Iterator[Reply]:
+        """Yield replies until nobody answers. Every request can be sent again without harm."""
+        packet = osc.pack(request, exact=True)
+        with socket.socket(type=socket.SOCK_DGRAM) as link, suppress(ConnectionError):
+            link.connect((osc.HOST, self.settings.port))
+            link.settimeout(RESEND)
+            link.send(packet)
+            silences = 0
+            while silences * RESEND < patience:
+                try:
+                    received = link.recv(osc.LARGEST_PACKET)
+                except TimeoutError:
+                    silences += 1
+                    link.send(packet)
+                    continue
+                for raw in osc.unpack(received):
+                    if raw.address.removeprefix(PREFIX) in REPLIES:
+                        silences = 0
+                        yield osc.parse(raw, REPLIES)

@@ -1,0 +1,47 @@
+"""Starts the daemon in the background, detached from the client's terminal."""
+
+import os
+import re
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+from filelock import FileLock
+
+from nexttake.bridge.errors import NexttakeError
+from nexttake.bridge.settings import Settings
+
+PATIENCE = 60  # seconds
+
+
+def launch(settings: Settings, answers: Callable[[], bool]) -> None:
+    """Return once a daemon `answers`. Of several clients that get here at once, one starts it."""
+    home = settings.make_home()
+    with FileLock(home / "launch.lock"):
+        if answers():
+            return
+        output = home / "console.log"
+        with output.open("wb") as file:
+            daemon = subprocess.Popen(
+                [sys.executable, "-P", "-m", "nexttake.daemon", "serve", "--quiet"],
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+                cwd=home,
+                env=os.environ | settings.environment(),
+                start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+            )
+        threading.Thread(target=daemon.wait, daemon=True).start()  # a long-lived client must not keep a zombie
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            gone = daemon.returncode is not None or time.monotonic() > deadline
+            if answers():
+                return
+            if gone:
+                said = output.read_text("utf-8", "replace").strip().rpartition("\n")[2]
+                reason = re.sub(r"^nexttake: | \[\w+\]$", "", said)
+                raise NexttakeError(reason or f"The daemon did not start; see {settings.log}.", "failed")
+            time.sleep(0.01)

@@ -1,0 +1,270 @@
+"""Every request and reply: the one table behind OSC, the command line and presets.
+
+A message's required fields are its OSC arguments, in order. The others follow as `key value` pairs.
+"""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from nexttake.bridge.errors import Code, NexttakeError
+from nexttake.bridge.scales import pitch_classes
+
+PREFIX = "/nexttake/"
+MOST_SECONDS, MOST_TAKES, MOST_SEED = 3600, 64, 2**63 - 1
+
+
+def _as_text(value: Any) -> Any:
+    """Pd and TouchOSC send a name such as 7 as a float."""
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else value
+
+
+def _folded(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _full_path(text: str) -> str:
+    path = Path(text).expanduser() if text.startswith(("~/", "~\\")) else Path(text)
+    if not path.is_absolute() or "\0" in text:
+        raise ValueError("it should be a full path, since the daemon does not know your working folder")
+    return str(path)
+
+
+def _key(name: str) -> str:
+    pitch_classes(name)
+    return name
+
+
+Name = Annotated[str, Field(min_length=1, max_length=256), BeforeValidator(_as_text)]
+FullPath = Annotated[str, Field(max_length=4096), AfterValidator(_full_path)]
+
+
+class Checked(BaseModel):
+    """Values from a user. `checked` turns what is wrong with them into one sentence."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any], where: str = "") -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise explained(error, cls, where) from None
+
+
+def explained(error: ValidationError, model: type[BaseModel], where: str) -> NexttakeError:
+    fault = error.errors()[0]
+    name = str(fault["loc"][0]) if fault["loc"] else ""
+    reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")
+    if fault["type"] == "extra_forbidden":
+        options = [key for key, field in model.model_fields.items() if not field.is_required()]
+        close = get_close_matches(name.lower(), options, 1)
+        cure = f"did you mean {close[0]}?" if close else f"choose from {', '.join(options)}."
+        return NexttakeError(f"Unknown option {name[:80]!r}{where}; {cure}")
+    if fault["type"] == "missing":
+        required = ", ".join(key for key, field in model.model_fields.items() if field.is_required())
+        return NexttakeError(f"The argument {name} is missing{where}; send {required}.")
+    if not name:
+        return NexttakeError(f"{reason}{where}.")
+    return NexttakeError(f"{name} cannot be {repr(fault['input'])[:200]}{where}: {reason[0].lower()}{reason[1:]}.")
+
+
+class Message(Checked):
+    name: ClassVar[str]
+
+    @classmethod
+    def arguments(cls) -> list[str]:
+        return [key for key, field in cls.model_fields.items() if field.is_required()]
+
+
+class Request(Message):
+    reply: int | None = Field(None, ge=1, le=65535, description="Port for the replies, if not the sender's.")
+
+
+class Ping(Request):
+    """Ask whether the daemon runs."""
+
+    name = "ping"
+
+
+class Status(Request):
+    """Ask what the daemon is doing."""
+
+    name = "status"
+
+
+class Stop(Request):
+    """Stop the daemon. Unfinished jobs go on when it next starts."""
+
+    name = "stop"
+
+
+class ListPresets(Request):
+    """Ask for the presets."""
+
+    name = "presets"
+
+
+class Repeat(Request):
+    """Repeat a job's replies so far, and send its later ones here too."""
+
+    name = "job"
+    id: Name
+
+
+class Cancel(Request):
+    """Cancel a job. Takes that it has already announced are kept."""
+
+    name = "cancel"
+    id: Name
+
+
+class FileJob(Request):
+    """A request that is journalled, and makes takes from a region of a file."""
+
+    suffixes: ClassVar[tuple[str, ...]]  # that `out` may have
+    id: Name
+    path: FullPath
+    out: FullPath | None = Field(None, description="File or folder for the result; by default, beside the source.")
+    start: float = Field(0, ge=0, description="Where the region starts in the source, in seconds.")
+    end: float | None = Field(None, gt=0, description="Where it ends; by default, with the source.")
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.end is not None and self.end <= self.start:
+            raise ValueError(f"The region's end ({self.end:g} s) must come after its start ({self.start:g} s)")
+        return self
+
+
+class Variations(Checked):
+    """What every request that draws its takes by chance has, and its presets may set."""
+
+    seed: int | None = Field(None, ge=0, le=MOST_SEED, description="The first take's seed; each further take adds 1.")
+    takes: int = Field(1, ge=1, le=MOST_TAKES, description="How many different takes to make.")
+
+
+class ContinueOptions(Variations):
+    temperature: float = Field(1.0, ge=0.1, le=2, description="Lower is safer, higher is more adventurous.")
+    style: Annotated[Literal["any", "classical", "pop"], BeforeValidator(_folded)] = Field(
+        "any", description="any, classical or pop."
+    )
+    density: float | None = Field(None, ge=0.5, le=30, description="Notes a second; by default, the prompt's.")
+    key: Annotated[Name, AfterValidator(_key)] | None = Field(
+        None, description="Keep to a scale, such as 'E major'; by default, lean to the prompt's notes."
+    )
+    bpm: float | None = Field(None, ge=20, le=300, description="Play on a sixteenth-note grid from the take's start.")
+    piano: Annotated[Name, BeforeValidator(_folded)] | None = Field(
+        None, description="fluidr3, salamander, splendid or tonejs; by default, the nearest to the prompt."
+    )
+
+
+class Continue(ContinueOptions, FileJob):
+    """Continue the piano in an audio or MIDI file."""
+
+    name, suffixes = "continue", (".wav",)
+    seconds: float = Field(ge=0.01, le=MOST_SECONDS, description="The take's length.")
+    preset: Name | None = Field(None, description="A preset, for the options that are not given.")
+
+
+class Transcribe(FileJob):
+    """Write the piano notes heard in an audio file as MIDI."""
+
+    name, suffixes = "transcribe", (".mid", ".midi")
+
+
+class Reply(Message):
+    model_config = ConfigDict(extra="ignore")  # a later daemon may add pairs
+
+
+class Pong(Reply):
+    """The answer to `ping`."""
+
+    name = "pong"
+    version: str
+    device: str
+
+
+class State(Reply):
+    """The answer to `status` and `stop`. The device is `starting` for the daemon's first moments."""
+
+    name = "state"
+    version: str
+    device: str
+    pid: int
+    running: int
+    queued: int
+
+
+class Preset(Reply):
+    """One for each preset, in answer to `presets`, with the request that it suits."""
+
+    name = "preset"
+    preset: str
+    request: str
+    description: str
+
+
+class JobReply(Reply):
+    id: str
+
+
+class Accepted(JobReply):
+    """The job is on disk. `place` counts the jobs before it."""
+
+    name = "accepted"
+    place: int
+
+
+class Progress(JobReply):
+    """`fraction` goes from 0 to 1 over the whole job."""
+
+    name = "progress"
+    fraction: float
+    stage: str
+
+
+class Take(JobReply):
+    """A finished file. `index` counts from 0."""
+
+    name = "take"
+    index: int
+    path: str
+    midi: str | None = None
+    seed: int | None = None
+
+
+class Done(JobReply):
+    """The job has ended, and all its takes were announced."""
+
+    name = "done"
+
+
+class Error(JobReply):
+    """The job or request has ended in failure. The id is empty if the request had none."""
+
+    name = "error"
+    code: Code
+    message: str
+
+    @classmethod
+    def of(cls, job_id: str, error: NexttakeError) -> Self:
+        return cls(id=job_id, code=error.code, message=error.message)
+
+
+JOBS: dict[str, type[FileJob]] = {kind.name: kind for kind in (Continue, Transcribe)}
+REQUESTS: dict[str, type[Request]] = JOBS | {k.name: k for k in (Repeat, Cancel, ListPresets, Ping, Status, Stop)}
+REPLIES: dict[str, type[Reply]] = {k.name: k for k in (Accepted, Progress, Take, Done, Error, Preset, Pong, State)}
+PRESET_OPTIONS: dict[str, type[Variations]] = {Continue.name: ContinueOptions}

@@ -1,0 +1,76 @@
+"""Settings, from flags, then NEXTTAKE_* variables, then config.toml in the home folder."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import platformdirs
+from pydantic import AfterValidator, Field, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from nexttake.bridge.errors import NexttakeError
+from nexttake.bridge.protocol import explained
+
+ENVIRONMENT_PREFIX = "NEXTTAKE_"
+Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise NexttakeError(f"{path} is not UTF-8 text; save it again as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise NexttakeError(
+            f'{path} is not valid TOML: {error}; write lines such as name = "text" or name = 0.5.'
+        ) from None
+    except OSError as error:
+        raise NexttakeError(f"Cannot read {path} ({error.strerror}); check its permissions.") from None
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix=ENVIRONMENT_PREFIX, env_ignore_empty=True, frozen=True)
+
+    home: Folder = platformdirs.user_data_path("nexttake", appauthor=False)
+    cache: Folder = platformdirs.user_cache_path("nexttake", appauthor=False)
+    port: int = Field(9770, ge=1, le=65535)
+    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+
+    @classmethod
+    def load(cls, **flags: Any) -> Self:
+        where = f" (from a flag or a {ENVIRONMENT_PREFIX} variable)"
+        try:
+            given = cls(**{name: value for name, value in flags.items() if value is not None})
+            config = given.home / "config.toml"
+            if not config.is_file():
+                return given
+            where = f" in {config}"
+            return cls(**read_toml(config) | given.model_dump(include=given.model_fields_set | {"home"}))
+        except ValidationError as error:
+            raise explained(error, cls, where) from None
+
+    def environment(self) -> dict[str, str]:
+        return {ENVIRONMENT_PREFIX + name.upper(): str(value) for name, value in self}
+
+    def make_home(self) -> Path:
+        try:
+            self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise NexttakeError(f"Cannot make {self.home} ({error.strerror}); set NEXTTAKE_HOME.") from None
+        return self.home
+
+    @property
+    def presets(self) -> Path:
+        return self.home / "presets"
+
+    @property
+    def takes(self) -> Path:
+        return self.home / "takes"
+
+    @property
+    def journal(self) -> Path:
+        return self.home / "journal.sqlite"
+
+    @property
+    def log(self) -> Path:
+        return self.home / "daemon.log"

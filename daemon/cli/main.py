@@ -1,0 +1,61 @@
+"""The entry point: the commands under one group, and every expected failure as one line."""
+
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+import click
+
+from nexttake.bridge import VERSION
+from nexttake.bridge.errors import NexttakeError
+from nexttake.bridge.settings import Settings
+from nexttake.daemon.cli import making, managing
+from nexttake.daemon.cli.options import with_settings
+
+EXIT_CODES = {"invalid": 2, "unknown": 2, "cancelled": 130}
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(VERSION, prog_name="nexttake", message="%(prog)s %(version)s")
+def nexttake() -> None:
+    """Select audio, get the next take."""
+
+
+@nexttake.command()
+@click.option("--rounds", default=3, type=click.IntRange(1), show_default=True, help="Timed runs of each side.")
+@click.argument("prompt", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@with_settings
+def bench(settings: Settings, prompt: Path | None, rounds: int) -> None:
+    """Time a continuation beside the plain reference.
+
+    Uses the first 30 s of PROMPT, or of the built-in phrase repeated, and a daemon of its own.
+    """
+    from nexttake.daemon.research.bench import report
+
+    for line in report(settings, prompt, rounds):
+        click.echo(line)
+
+
+for command in [*making.COMMANDS, *managing.COMMANDS]:
+    nexttake.add_command(command)
+
+
+def _fail(error: NexttakeError) -> NoReturn:
+    click.echo(f"nexttake: {error.message} [{error.code}]", err=True)
+    sys.exit(EXIT_CODES.get(error.code, 1))
+
+
+def main() -> None:
+    try:
+        sys.exit(nexttake.main(prog_name="nexttake", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "nexttake"
+        _fail(NexttakeError(f"{error.format_message().rstrip('.')} (see `{command} --help`)."))
+    except click.Abort:
+        _fail(NexttakeError("Interrupted.", "cancelled"))
+    except NexttakeError as error:
+        _fail(error)
+    except OSError as error:
+        _fail(NexttakeError(f"{error}; check the disk and the folder, then try again.", "failed"))

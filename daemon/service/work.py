@@ -1,0 +1,74 @@
+"""What the dispatcher hands to a worker, and the small interface by which a worker knows its engine."""
+
+import json
+import secrets
+import stat
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from nexttake import presets
+from nexttake.bridge import VERSION
+from nexttake.bridge.errors import NexttakeError
+from nexttake.bridge.protocol import PRESET_OPTIONS, FileJob, Take, Variations
+from nexttake.bridge.settings import Settings
+from nexttake.daemon.audio import destination
+from nexttake.daemon.audio.destination import Destination
+
+FRESH_SEEDS = 1_000_000  # short enough to type, and exact in a 32-bit float
+
+# Called with the job's fraction done and its stage, at least once a block. Raises if the job is to stop.
+Report = Callable[[float, str], None]
+
+
+class Work(NamedTuple):
+    request: FileJob  # settled: it holds its preset's options and its seed
+    destination: Destination
+    first_take: int  # those before it were finished before a restart
+
+    def record(self, seed: int | None = None) -> str:
+        """What makes this take again, as ASCII JSON. Takes get passed around, so it names no folder."""
+        values = self.request.model_dump(exclude={"id", "out", "reply", "takes", "preset"}, exclude_none=True)
+        values |= {"path": Path(self.request.path).name} | ({} if seed is None else {"seed": seed})
+        return json.dumps({"nexttake": VERSION, "request": self.request.name} | values)
+
+
+class Runner(Protocol):
+    def run(self, work: Work, report: Report) -> Iterator[Take]: ...
+
+
+def settled(request: FileJob, settings: Settings) -> FileJob:
+    """With its preset applied and a seed drawn, so that the journal holds all that decides its takes."""
+    values = request.model_dump(exclude_unset=True, exclude_none=True)
+    if "preset" in values:
+        values = presets.options(values["preset"], request.name, settings.presets) | values
+    if request.name in PRESET_OPTIONS:
+        values.setdefault("seed", secrets.randbelow(FRESH_SEEDS))
+    return request.checked(values)
+
+
+def check_source(path: Path) -> None:
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise NexttakeError(f"{path} is not a regular file; name an audio or MIDI file.")
+        path.open("rb").close()
+    except FileNotFoundError:
+        raise NexttakeError(f"{path} does not exist; check the path.") from None
+    except OSError as error:
+        raise NexttakeError(f"Cannot read {path} ({error.strerror}); check the path and its permissions.") from None
+    if not status.st_size:
+        raise NexttakeError(f"{path} is empty; export it again.")
+
+
+def prepare(request: FileJob, settings: Settings, first_take: int = 0) -> Work:
+    """Raises if the source cannot be read or the takes have nowhere to go."""
+    source, out = Path(request.path), Path(request.out) if request.out else None
+    check_source(source)
+    takes = request.takes if isinstance(request, Variations) else 1
+    try:
+        return Work(
+            request, destination.choose(request.id, source, out, request.suffixes, takes, settings.takes), first_take
+        )
+    except OSError as error:
+        raise NexttakeError(f"Cannot write to {error.filename} ({error.strerror}); choose another folder.") from None

@@ -2,13 +2,15 @@
 
 from typing import Any
 
+import numba
+import numpy as np
 import torch
 import torch.nn.functional as F
 from llvmlite import binding
 from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic
-from torch import Tensor
+from torch import Tensor, nn
 
 from nexttake.daemon.audio.arrays import Floats
 from nexttake.daemon.pco_mamba.kernels import lanes
@@ -16,6 +18,7 @@ from nexttake.daemon.pco_mamba.kernels.lanes import WIDTH, kernel
 
 # As many rows as leave their sums in registers.
 TILE = 8 if "+avx512f" in (config.CPU_FEATURES or binding.get_host_cpu_features().flatten()) else 3
+GROUP = 48  # rows that one thread takes at a time
 
 
 def widened(matrix: Tensor) -> Tensor:
@@ -70,3 +73,27 @@ def multiply(x: Floats, weights: Floats) -> Floats:
         for row in range(tiled, len(x)):
             _one_row(x, weights, out, row, panel)
     return out
+
+
+@kernel("void(f4[:, ::1], f4[:, ::1], f4[:, :, ::1], f4[:, ::1])", parallel=True)
+def _linear(out: Floats, x: Floats, weights: Floats, bias: Floats) -> None:
+    for group in numba.prange((len(x) + GROUP - 1) // GROUP):
+        first = np.intp(group) * GROUP
+        product = multiply(x[first : first + GROUP], weights)
+        for t in range(len(product)):
+            for i in range(0, out.shape[1], WIDTH):
+                lanes.store(out, first + t, i, lanes.load(product, t, i) + lanes.load(bias, 0, i))
+
+
+class FusedLinear(nn.Module):
+    """Stands in for a trained `nn.Linear`. On AMD processors, torch's own runs at half this speed."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.weights, self.bias, self.size = panels(layer.weight), aligned(widened(layer.bias[None])), layer.out_features
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows = x.reshape(-1, x.shape[-1]).contiguous()
+        out = torch.empty(len(rows), self.bias.shape[1])
+        _linear(out.numpy(), rows.numpy(), self.weights, self.bias)
+        return out.view(*x.shape[:-1], -1)[..., : self.size]

@@ -19,13 +19,13 @@ from nexttake.bridge.protocol import (
     JobReply,
     Ping,
     Progress,
+    Repeat,
     Reply,
     Request,
     State,
     Status,
     Stop,
     Take,
-    Variations,
 )
 from nexttake.bridge.settings import Settings
 
@@ -68,25 +68,25 @@ class Client:
     def run(self, job: FileJob) -> Iterator[JobReply]:
         """Start the daemon if need be, and yield the job's replies, each take once and in order. Raises its error."""
         self.start()
-        accepted, delivered, confirming = False, 0, False
-        expected = job.takes if isinstance(job, Variations) else 1
-        for reply in self._exchange(job):
-            match reply:
-                case Error():
-                    raise NexttakeError(reply.message, reply.code)
-                case Done() if confirming or delivered >= expected:
-                    return
-                case Done():  # a take's datagram was lost: the resent request brings it again
-                    confirming = True
-                case Accepted() if not accepted:
-                    accepted = True
-                    yield reply
-                case Take() if reply.index == delivered:
-                    delivered += 1
-                    yield reply
-                case Progress():
-                    yield reply
-        raise NexttakeError(f"The daemon stopped; job {job.id} goes on when it next starts.", "failed")
+        accepted, delivered = False, 0
+        for request in (job, Repeat(id=job.id)):  # the repeat brings any take whose datagram was lost
+            for reply in self._exchange(request):
+                match reply:
+                    case Error():
+                        raise NexttakeError(reply.message, reply.code)
+                    case Done():
+                        break
+                    case Accepted() if not accepted:
+                        accepted = True
+                        yield reply
+                    case Take() if reply.index == delivered:
+                        delivered += 1
+                        yield reply
+                    case Progress():
+                        yield reply
+            else:
+                if request is job:
+                    raise NexttakeError(f"The daemon stopped; job {job.id} goes on when it next starts.", "failed")
 
     def cancel(self, job_id: str) -> bool:
         """Wait until the job has ended. False if it had finished anyway."""

@@ -15,6 +15,7 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    field_validator,
     model_validator,
 )
 
@@ -56,6 +57,13 @@ class Checked(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _not_a_switch(cls, value: Any) -> Any:
+        if isinstance(value, bool):  # which would pass for 0 or 1
+            raise ValueError("it should be a number or text")
+        return value
 
     @classmethod
     def checked(cls, values: Mapping[str, Any], where: str = "") -> Self:

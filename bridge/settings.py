@@ -45,7 +45,10 @@ class Settings(BaseSettings):
             if not config.is_file():
                 return given
             where = f" in {config}"
-            return cls(**read_toml(config) | given.model_dump(include=given.model_fields_set | {"home"}))
+            values = read_toml(config)
+            if "home" in values:
+                raise NexttakeError(f"{config} cannot move the home folder that holds it; set NEXTTAKE_HOME instead.")
+            return cls(**values | given.model_dump(include=given.model_fields_set | {"home"}))
         except ValidationError as error:
             raise explained(error, cls, where) from None
 

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nexttake.daemon.audio.arrays import Floats, Ints
+from nexttake.daemon.audio.arrays import Flags, Floats, Ints
 from nexttake.daemon.audio.notes import KEYS, LOWEST_KEY, Notes
 from nexttake.daemon.pco_mamba.networks.composer import LENGTHS, TICK, VELOCITIES, WAITS
 
 RECENT_SECONDS, RECENT_NOTES = 30, 48  # the manner is that of the prompt's end: whichever of these is longer
 LONGEST_REST = 3.0  # seconds of a pause that count against the density
+BRISK = 8  # notes a second above which the pace is held in notes, not in seconds
 CHORD = 3  # ticks within which notes sound together
 MEMORY = 2048  # notes searched for a repeat
 FREE_REPEAT = 14  # notes that may be repeated before the next one is discouraged
@@ -28,7 +29,7 @@ LOG_LENGTHS = np.log(LENGTHS * TICK)
 # little less than the true continuations do, without becoming less likely under the composer.
 PACE, TEXTURE, ARTICULATION, TOUCH = 0.3, 2.0, 0.4, 1 / 320
 KEY_LEAN, KEY_PULL, REGISTER_LEAN, REGISTER_PULL = 0.25, 0.5, 0.05, 0.6
-OVERUSE, REPETITION, FORBIDDEN = 25.0, 0.35, 1000.0
+OVERUSE, REPETITION, FORBIDDEN = 45.0, 0.35, 1e4
 
 
 class Manner(NamedTuple):
@@ -36,13 +37,14 @@ class Manner(NamedTuple):
     longest_wait: float  # seconds
     chords: float  # share of notes struck with the one before
     classes: Floats  # share of each pitch class
+    forbidden: Flags  # keys outside the scale that was asked for
     register: Floats  # share of the notes around each key
     favourite: float  # share of the most used key
     log_length: float
     velocity: float
 
     @classmethod
-    def of(cls, notes: Notes, density: float | None) -> "Manner":
+    def of(cls, notes: Notes, density: float | None, scale: frozenset[int] | None) -> "Manner":
         """`notes` end at time 0."""
         recent = np.count_nonzero(notes["onset"] > notes["onset"][-1] - RECENT_SECONDS)
         notes = notes[-max(recent, RECENT_NOTES) :]
@@ -52,17 +54,24 @@ class Manner(NamedTuple):
         classes = np.bincount(CLASS_OF_KEY, keys)
         doubt = 6 / (6 + len(notes))  # a few notes say little of key and register
         related = np.sum([share * np.roll(RELATED, i) for i, share in enumerate(classes)], 0)
+        classes = np.isin(range(12), list(scale)) / len(scale) if scale else (1 - doubt) * classes + doubt * related
         rate = len(notes) / max(waits.sum(), 0.5)
         return cls(
             rate=density or max(rate, 0.5),
             longest_wait=max(1.25 * waits.max(), 1.0, 4 / (density or math.inf)),
             chords=float(np.mean(waits[:-1] <= CHORD * TICK)) if len(notes) > 1 else 0.3,
-            classes=(1 - doubt) * classes + doubt * related,
+            classes=classes,
+            forbidden=np.isin(CLASS_OF_KEY, list(scale or range(12)), invert=True),
             register=(1 - doubt) * (keys[:, None] * SPREAD).sum(0) + doubt * SPREAD[20:64].mean(0),
-            favourite=min(max(keys.max(), 0.1), 0.25),
+            favourite=min(max(keys.max(), 0.1), 0.22),
             log_length=float(np.log(np.minimum(notes["length"], 0.3 - notes["onset"]).clip(0.03, 12)).mean()),
             velocity=float(notes["velocity"].mean()),
         )
+
+
+def _towards(wanted: Floats, played: Floats, lean: float, pull: float) -> Floats:
+    bias: Floats = lean * np.log(wanted) + pull * np.log(wanted / played)
+    return bias
 
 
 class Anchor(NamedTuple):
@@ -72,35 +81,30 @@ class Anchor(NamedTuple):
     classes: Floats  # running means, like the manner's
     register: Floats
     keys: Floats
-    ahead: float = 0.0  # seconds ahead of the prompt's pace
+    ahead: float = 0.0  # notes ahead of the prompt's pace
     chordier: float = 0.0  # running means, less the manner's
     longer: float = 0.0
     louder: float = 0.0
 
     @classmethod
-    def on(cls, notes: Notes, density: float | None) -> "Anchor":
-        manner, history = Manner.of(notes, density), notes["pitch"][::-1][:MEMORY] - LOWEST_KEY
+    def on(cls, notes: Notes, density: float | None, scale: frozenset[int] | None) -> "Anchor":
+        manner, history = Manner.of(notes, density, scale), notes["pitch"][::-1][:MEMORY] - LOWEST_KEY
         return cls(manner, history, np.zeros_like(history), manner.classes, manner.register, np.zeros(KEYS))
 
     def wait_bias(self) -> Floats:
-        seconds = WAITS * TICK
-        pace = min(max(self.ahead * PACE, -3), 3) * (seconds * self.manner.rate).clip(max=3)
+        seconds, rate = WAITS * TICK, self.manner.rate
+        pace = PACE * self.ahead / min(rate, BRISK) * (seconds * rate).clip(max=3)
         bias: Floats = pace - TEXTURE * self.chordier * (WAITS <= CHORD)
         return bias - FORBIDDEN * (seconds > self.manner.longest_wait)
 
-    def class_bias(self) -> Floats:
-        wanted, played = np.log(self.manner.classes + 0.02), np.log(self.classes + 0.02)
-        bias: Floats = (KEY_LEAN * wanted + KEY_PULL * (wanted - played))[CLASS_OF_KEY]
-        return bias
-
     def key_bias(self) -> Floats:
-        wanted, played = np.log(self.manner.register + 0.002), np.log(self.register + 0.002)
-        overused = (self.keys - self.manner.favourite).clip(min=0)
-        repeats = np.zeros(KEYS)
+        in_key = _towards(self.manner.classes + 0.02, self.classes + 0.02, KEY_LEAN, KEY_PULL)[CLASS_OF_KEY]
+        in_register = _towards(self.manner.register + 0.002, self.register + 0.002, REGISTER_LEAN, REGISTER_PULL)
+        overused, repeats = (self.keys - self.manner.favourite).clip(min=0), np.zeros(KEYS)
         lags = np.flatnonzero(self.runs > FREE_REPEAT)
         np.maximum.at(repeats, self.history[lags], self.runs[lags] - FREE_REPEAT)
-        bias: Floats = REGISTER_LEAN * wanted + REGISTER_PULL * (wanted - played)
-        return bias - OVERUSE * overused - REPETITION * repeats
+        bias: Floats = in_key + in_register - OVERUSE * overused - REPETITION * repeats
+        return bias - FORBIDDEN * self.manner.forbidden
 
     def length_bias(self) -> Floats:
         bias: Floats = -ARTICULATION * self.longer * LOG_LENGTHS
@@ -122,7 +126,7 @@ class Anchor(NamedTuple):
             classes=classes,
             register=self.register + (SPREAD[key] - self.register) / 48,
             keys=keys,
-            ahead=self.ahead * math.exp(-wait / 12) + 1 / manner.rate - wait,
+            ahead=self.ahead * (1 - 1 / 256) + 1 - wait * manner.rate,
             chordier=self.chordier + ((wait <= CHORD * TICK) - manner.chords - self.chordier) / 32,
             longer=self.longer + (float(LOG_LENGTHS[length]) - manner.log_length - self.longer) / 32,
             louder=self.louder + (int(VELOCITIES[velocity]) - manner.velocity - self.louder) / 20,

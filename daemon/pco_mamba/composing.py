@@ -3,7 +3,6 @@
 Time is counted in whole samples at the performer's rate, from the cut.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from nexttake.daemon.audio.arrays import Floats, Ints
 from nexttake.daemon.audio.notes import KEYS, LOWEST_KEY, NOTE, Notes
 from nexttake.daemon.pco_mamba import chance
-from nexttake.daemon.pco_mamba.anchor import CLASS_OF_KEY, Anchor
+from nexttake.daemon.pco_mamba.anchor import Anchor
 from nexttake.daemon.pco_mamba.kernels.composer import FusedComposer, Memory, copied
 from nexttake.daemon.pco_mamba.networks import composer
 from nexttake.daemon.pco_mamba.networks.composer import LENGTH, LENGTHS, STYLES, TICK, VELOCITIES, WAITS
@@ -98,7 +97,7 @@ class Composing:
         return notes
 
     def begin(self, reading: Reading, seed: int) -> Mind:
-        anchor = Anchor.on(reading.notes, reading.steering.density)
+        anchor = Anchor.on(reading.notes, reading.steering.density, reading.steering.scale)
         struck = np.full(KEYS, -RESTRIKE)
         np.maximum.at(struck, reading.notes["pitch"] - LOWEST_KEY, (reading.notes["onset"] * RATE).astype(np.int64))
         # After a long silence the music starts again at once, as after the longest rest that suits it.
@@ -124,7 +123,7 @@ class Composing:
         note: list[int] = []
 
         def choose(bias: Floats) -> int:
-            logits = self._model.logits(context, note) / steering.temperature + bias
+            logits = self._model.logits(context, note) / steering.temperature + bias / min(steering.temperature, 1)
             note.append(draw(logits, MIN_P[len(note)], luck[len(note)]))
             return note[-1]
 
@@ -137,14 +136,9 @@ class Composing:
         if steering.bpm:  # the composer reads what was played, so that it picks up the pulse
             note[0] = int(composer.nearest(WAITS, np.array((onset - mind.clock) / TICK_SAMPLES)))
 
-        in_key = anchor.class_bias() if steering.scale is None else scale_bias(steering.scale)
-        key = choose(np.where(mind.struck > onset - RESTRIKE, -np.inf, anchor.key_bias() + in_key))
+        key = choose(np.where(mind.struck > onset - RESTRIKE, -np.inf, anchor.key_bias()))
         length, velocity = choose(anchor.length_bias()), choose(anchor.velocity_bias())
         struck = mind.struck.copy()
         struck[key] = onset
         anchor = anchor.after((onset - max(mind.clock, 0)) / RATE, key, length, velocity)
         return mind._replace(anchor=anchor, struck=struck, drawn=mind.drawn + 1, clock=onset, upcoming=note)
-
-
-def scale_bias(scale: frozenset[int]) -> Floats:
-    return np.array([0.0 if pitch_class in scale else -math.inf for pitch_class in range(12)])[CLASS_OF_KEY]

@@ -9,6 +9,7 @@ from torch import Tensor
 from nexttake.daemon.audio.arrays import Floats, padded
 from nexttake.daemon.audio.notes import KEYS, LOWEST_KEY, Notes, notes_of
 from nexttake.daemon.audio.resample import Resampler
+from nexttake.daemon.pco_mamba import chance
 from nexttake.daemon.pco_mamba.kernels.lanes import kernel
 from nexttake.daemon.pco_mamba.networks import listener
 from nexttake.daemon.pco_mamba.networks.listener import CONTEXT, DELAY, HOP, WINDOW, Listener
@@ -17,6 +18,9 @@ from nexttake.daemon.pco_mamba.networks.ssm import State
 ONSET_THRESHOLD = 0.3
 PERIOD = HOP / listener.RATE
 FIRST_FRAME = CONTEXT + WINDOW // 2  # samples that one frame needs; each further one needs HOP more
+# The listener learned from recordings with a noise floor, and misses notes that come out of digital silence.
+# So silence is filled with faint noise, and some goes before the start.
+SILENCE, FILL, LEAD_IN = 10 ** (-50 / 20), 10 ** (-34 / 20), 15  # relative to the playing; frames
 STILL_HELD = 3  # frames before the end in which a note's release is not trusted: the audio may only be fading out
 
 
@@ -46,6 +50,7 @@ def _track(heard: Floats, first: int, held: Floats) -> Floats:
 class Hearing(NamedTuple):
     bank: Tensor
     resampler: Resampler
+    unfilled: Floats  # less than a hop, once under way
     context: Floats  # audio that later frames still need
     states: list[State]
     frames: int  # frames described so far; negative while the look-ahead fills
@@ -69,6 +74,7 @@ class Ear:
         return Hearing(
             bank=listener.log_frequency_bank(cents).to(self._device),
             resampler=Resampler.start(rate, listener.RATE),
+            unfilled=np.zeros(LEAD_IN * HOP, np.float32),
             context=np.zeros(CONTEXT, np.float32),
             states=self._model.initial_state(1),
             frames=-DELAY,
@@ -81,20 +87,26 @@ class Ear:
     def hear(self, hearing: Hearing, mono: Floats) -> Hearing:
         """`mono` is scaled to unit RMS over the playing."""
         audio, resampler = hearing.resampler.feed(mono)
-        return self._advance(hearing._replace(resampler=resampler), audio)
+        audio = np.concatenate([hearing.unfilled, audio])
+        hops = audio[: len(audio) // HOP * HOP].reshape(-1, HOP)
+        position = (hearing.frames + DELAY) * HOP + len(hearing.context)
+        for hop in np.flatnonzero(np.square(hops).mean(1) < SILENCE**2).tolist():
+            hops[hop] += FILL * chance.normal(0, chance.Purpose.HISS, position + hop * HOP, HOP)
+        return self._advance(hearing._replace(resampler=resampler, unfilled=audio[hops.size :]), hops.ravel())
 
     def transcript(self, hearing: Hearing) -> Transcript:
         """All that was heard, as if the audio ended here. `hearing` can still go on."""
-        hearing = self._advance(hearing, padded(hearing.resampler.rest(), after=DELAY * HOP + WINDOW // 2))
+        rest = np.concatenate([hearing.unfilled, hearing.resampler.rest()])
+        hearing = self._advance(hearing, padded(rest, after=DELAY * HOP + WINDOW // 2))
         hearing = _tracked(hearing, np.zeros((1, 3, KEYS), np.float32))
         keys = np.flatnonzero(np.isfinite(hearing.held[:, 0]))
         held = np.stack([hearing.held[keys, 1], np.full(len(keys), np.inf), keys, hearing.held[keys, 2]], 1)
         start, stop, key, velocity = np.concatenate([hearing.ended, held]).T
-        start = start.clip(min=0)
-        length = np.where(stop >= hearing.frames - 1 - STILL_HELD, np.inf, (stop - start) * PERIOD)
+        start = start.clip(min=LEAD_IN)
+        length = np.where(stop >= hearing.frames - 1 - STILL_HELD, np.inf, (stop - start).clip(min=1) * PERIOD)
         query, room = (x[0].cpu().numpy() for x in self._model.describe(hearing.colour / hearing.frames))
         return Transcript(
-            notes_of(start * PERIOD, length, key + LOWEST_KEY, (velocity * 128).clip(1, 127)), query, room
+            notes_of((start - LEAD_IN) * PERIOD, length, key + LOWEST_KEY, (velocity * 128).clip(1, 127)), query, room
         )
 
     def _advance(self, hearing: Hearing, audio: Floats) -> Hearing:

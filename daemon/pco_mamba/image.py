@@ -14,7 +14,8 @@ def _filters(coherent: Tensor, power: Tensor, lead: Tensor) -> Tensor:
     That keeps, band by band, each channel's level, the width, and a mono sum free of comb filtering.
     """
     coherent, power, lead = (x @ band_weights().T for x in (coherent, power, lead.sign()))
-    return torch.complex(coherent, (power - coherent**2).clamp(min=0).sqrt() * (8 * lead).tanh())
+    # The margin keeps rounding from widening channels that are copies of each other.
+    return torch.complex(coherent, (power - 1.0001 * coherent**2).clamp(min=0).sqrt() * (8 * lead).tanh())
 
 
 def measured(channels: Iterable[Tensor], downmix: Tensor) -> Tensor:

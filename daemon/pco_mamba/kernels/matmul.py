@@ -90,7 +90,11 @@ class FusedLinear(nn.Module):
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()
-        self.weights, self.bias, self.size = panels(layer.weight), aligned(widened(layer.bias[None])), layer.out_features
+        self.weights, self.bias, self.size = (
+            panels(layer.weight),
+            aligned(widened(layer.bias[None])),
+            layer.out_features,
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         rows = x.reshape(-1, x.shape[-1]).contiguous()

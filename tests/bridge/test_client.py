@@ -1,0 +1,36 @@
+import socket
+import threading
+from contextlib import suppress
+
+import pytest
+
+from nexttake.bridge.client import Client, new_id
+from nexttake.bridge.protocol import Continue
+
+
+@pytest.mark.parametrize("lost", [b"/nexttake/continue", b"/nexttake/accepted", b"/nexttake/take", b"/nexttake/done"])
+@pytest.mark.parametrize("options", [{"takes": 1}, {"preset": "audition"}])
+def test_a_lost_datagram_loses_nothing(daemon, prompt, lost, options):
+    """A relay drops the last datagram of one kind that a job would send."""
+    count, target = 4 if "preset" in options else 1, ("127.0.0.1", daemon.settings.port)
+    seen = []
+
+    def relay():
+        with suppress(OSError):
+            while True:
+                data, sender = link.recvfrom(65535)
+                if sender != target:
+                    client = sender
+                seen.append(data.startswith(lost))
+                if not (seen[-1] and sum(seen) == (count if lost.endswith(b"take") else 1)):
+                    link.sendto(data, client if sender == target else target)
+
+    with socket.socket(type=socket.SOCK_DGRAM) as link:
+        link.bind(("127.0.0.1", 0))
+        link.settimeout(60)
+        threading.Thread(target=relay, daemon=True).start()
+        client = Client(daemon.settings.model_copy(update={"port": link.getsockname()[1]}))
+        takes = client.takes(Continue(id=new_id(), path=str(prompt), seconds=0.5, **options))
+    assert any(seen)
+    assert [take.index for take in takes] == list(range(count))
+    assert len(list(prompt.parent.glob("*take*.wav"))) == count

@@ -1,0 +1,61 @@
+import os
+
+import hypothesis
+import pytest
+import soundfile
+import torch
+
+from nexttake.bridge.settings import Settings
+from nexttake.daemon.pco_mamba.engine import Engine
+from nexttake.daemon.research.bench import own_daemon
+from support import PHRASE, RATE, Osc
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+hypothesis.settings.load_profile("seeded")
+for name in [name for name in os.environ if name.startswith("NEXTTAKE_")]:
+    del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def base_settings(tmp_path_factory):
+    return Settings(home=tmp_path_factory.mktemp("home"), cache=tmp_path_factory.mktemp("cache"), device="cpu")
+
+
+@pytest.fixture(scope="session")
+def engine(base_settings):
+    return Engine(torch.device("cpu"), base_settings.cache / "pianos")
+
+
+@pytest.fixture(scope="session")
+def daemon(base_settings):
+    """A client of a running daemon that tests share."""
+    with own_daemon(base_settings) as client:
+        client.start()
+        yield client
+
+
+@pytest.fixture
+def fresh(base_settings):
+    """A client with a home and a port of its own, whose daemon has not been started."""
+    with own_daemon(base_settings) as client:
+        yield client
+
+
+@pytest.fixture
+def connect():
+    clients = []
+    yield lambda client: clients.append(Osc(client.settings.port)) or clients[-1]
+    for client in clients:
+        client.link.close()
+
+
+@pytest.fixture
+def osc(daemon, connect):
+    return connect(daemon)
+
+
+@pytest.fixture
+def prompt(tmp_path):
+    path = tmp_path / "prompt.wav"
+    soundfile.write(path, PHRASE[: 4 * RATE], RATE, "FLOAT")
+    return path

@@ -55,7 +55,7 @@ def unpack(packet: bytes) -> Iterator[Raw]:
 
 
 def _message(packet: bytes) -> Raw:
-    address, values = "", []
+    address, values = "", list[Any]()
     try:
         address, at = osc_types.get_string(packet, 0)
         tags, at = osc_types.get_string(packet, at) if at < len(packet) else (",", at)

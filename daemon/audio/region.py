@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
-from typing import IO
 
 import numpy as np
 import soundfile
@@ -30,15 +29,18 @@ class _Decoder(soundfile.SoundFile):  # type: ignore[misc]
 
 
 class Region:
-    def __init__(self, store: IO[bytes], frames: int, channels: int, rate: int, timeline: int) -> None:
+    def __init__(
+        self, store: "SpooledTemporaryFile[bytes]", frames: int, channels: int, rate: int, timeline: int
+    ) -> None:
         self._store, self.shape, self.rate = store, (frames, channels), rate
         self.timeline = timeline  # where the region starts, in frames: by the file's time stamp, if it has one
 
     def __getitem__(self, span: slice) -> Floats:
         (start, stop, _), channels = span.indices(self.shape[0]), self.shape[1]
         self._store.seek(4 * channels * start)
-        data = bytearray(self._store.read(4 * channels * max(stop - start, 0)))
-        return np.frombuffer(data, np.float32).reshape(-1, channels)
+        audio = np.empty((max(stop - start, 0), channels), np.float32)
+        self._store.readinto(audio.data)
+        return audio
 
 
 def check_span(path: Path, start: float, end: float | None, length: float) -> None:

@@ -27,7 +27,8 @@ LOG_LENGTHS = np.log(LENGTHS * TICK)
 
 # How hard each rule pulls, in nats for a unit of difference. Chosen on the validation pieces, so that takes stray a
 # little less than the true continuations do, without becoming less likely under the composer.
-PACE, TEXTURE, ARTICULATION, TOUCH = 0.3, 2.0, 0.4, 1 / 320
+PACE, HASTE = 0.2, 1.2  # the first alone would overshoot, in bursts and rests
+TEXTURE, ARTICULATION, TOUCH = 2.0, 0.4, 1 / 120
 KEY_LEAN, KEY_PULL, REGISTER_LEAN, REGISTER_PULL = 0.25, 0.5, 0.05, 0.6
 OVERUSE, REPETITION, FORBIDDEN = 45.0, 0.35, 1e4
 
@@ -46,12 +47,12 @@ class Manner(NamedTuple):
     @classmethod
     def of(cls, notes: Notes, density: float | None, scale: frozenset[int] | None) -> "Manner":
         """`notes` end at time 0."""
-        recent = np.count_nonzero(notes["onset"] > notes["onset"][-1] - RECENT_SECONDS)
+        recent = int(np.count_nonzero(notes["onset"] > notes["onset"][-1] - RECENT_SECONDS))
         notes = notes[-max(recent, RECENT_NOTES) :]
         waits = np.diff(notes["onset"], append=0).clip(max=LONGEST_REST)
         waits[-1] = min(waits[-1], max(waits[:-1].max(initial=0), 0.5))  # silence after the end is not a rest
         keys = np.bincount(notes["pitch"] - LOWEST_KEY, minlength=KEYS) / len(notes)
-        classes = np.bincount(CLASS_OF_KEY, keys)
+        classes: Floats = np.bincount(CLASS_OF_KEY, keys).astype(float)
         doubt = 6 / (6 + len(notes))  # a few notes say little of key and register
         related = np.sum([share * np.roll(RELATED, i) for i, share in enumerate(classes)], 0)
         classes = np.isin(range(12), list(scale)) / len(scale) if scale else (1 - doubt) * classes + doubt * related
@@ -82,7 +83,8 @@ class Anchor(NamedTuple):
     register: Floats
     keys: Floats
     ahead: float = 0.0  # notes ahead of the prompt's pace
-    chordier: float = 0.0  # running means, less the manner's
+    hastier: float = 0.0  # running means, less the manner's
+    chordier: float = 0.0
     longer: float = 0.0
     louder: float = 0.0
 
@@ -93,7 +95,7 @@ class Anchor(NamedTuple):
 
     def wait_bias(self) -> Floats:
         seconds, rate = WAITS * TICK, self.manner.rate
-        pace = PACE * self.ahead / min(rate, BRISK) * (seconds * rate).clip(max=3)
+        pace = (PACE * self.ahead / min(rate, BRISK) + HASTE * self.hastier) * (seconds * rate).clip(max=3)
         bias: Floats = pace - TEXTURE * self.chordier * (WAITS <= CHORD)
         return bias - FORBIDDEN * (seconds > self.manner.longest_wait)
 
@@ -127,7 +129,8 @@ class Anchor(NamedTuple):
             register=self.register + (SPREAD[key] - self.register) / 48,
             keys=keys,
             ahead=self.ahead * (1 - 1 / 256) + 1 - wait * manner.rate,
+            hastier=self.hastier + (1 - wait * manner.rate - self.hastier) / 12,
             chordier=self.chordier + ((wait <= CHORD * TICK) - manner.chords - self.chordier) / 32,
             longer=self.longer + (float(LOG_LENGTHS[length]) - manner.log_length - self.longer) / 32,
-            louder=self.louder + (int(VELOCITIES[velocity]) - manner.velocity - self.louder) / 20,
+            louder=self.louder + (int(VELOCITIES[velocity]) - manner.velocity - self.louder) / 48,
         )

@@ -24,4 +24,4 @@ def uniform(seed: int, purpose: Purpose, start: int, count: int) -> Floats:
 def normal(seed: int, purpose: Purpose, start: int, count: int) -> Floats:
     """Likewise, by Box and Muller's method: numpy's own uses a varying number of draws."""
     radius, angle = uniform(seed, purpose, 2 * start, 2 * count).reshape(-1, 2).T
-    return np.multiply(np.sqrt(-2 * np.log1p(-radius)), np.cos(2 * np.pi * angle), dtype=np.float32)
+    return np.asarray(np.sqrt(-2 * np.log1p(-radius)) * np.cos(2 * np.pi * angle), np.float32)

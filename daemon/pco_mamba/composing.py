@@ -83,16 +83,16 @@ class Composing:
         classes[held, LENGTH] = composer.UNKNOWN_LENGTH
         memory = copied(self._model.blank)
         contexts = self._model.read(classes, STYLES.index(steering.style), memory)
-        logits = [self._model.logits(contexts[max(i - 1, 0)], list(classes[i, :LENGTH])) for i in held]
+        logits = [self._model.logits(contexts[max(i - 1, 0)], list(classes[i, :LENGTH])) for i in held.tolist()]
         return Reading(notes, steering, memory, contexts[-1].copy(), int(ticks[-1]) * TICK_SAMPLES, order[held], logits)
 
     def released(self, reading: Reading, seed: int) -> Notes:
-        """The prompt's notes, each held one with a length that the composer finds likely, given how long it has been."""
+        """The prompt's notes, each held one with a likely length, given how long it has sounded."""
         notes = reading.notes.copy()
         luck = chance.uniform(seed, chance.Purpose.RELEASES, 0, len(reading.held))
         for note, logits, number in zip(reading.held, reading.held_logits, luck, strict=True):
             lengths = np.maximum(LENGTHS * TICK, SHORTEST_RING - notes["onset"][note])
-            possible = LENGTHS * TICK >= min(-notes["onset"][note], LENGTHS[-1] * TICK)
+            possible = min(-notes["onset"][note], LENGTHS[-1] * TICK) <= LENGTHS * TICK
             notes["length"][note] = lengths[draw(np.where(possible, logits, -np.inf), MIN_P[LENGTH], number)]
         return notes
 
@@ -101,7 +101,7 @@ class Composing:
         struck = np.full(KEYS, -RESTRIKE)
         np.maximum.at(struck, reading.notes["pitch"] - LOWEST_KEY, (reading.notes["onset"] * RATE).astype(np.int64))
         # After a long silence the music starts again at once, as after the longest rest that suits it.
-        longest = WAITS[WAITS * TICK <= anchor.manner.longest_wait][-1] * TICK_SAMPLES
+        longest = WAITS[anchor.manner.longest_wait >= WAITS * TICK][-1] * TICK_SAMPLES
         mind = Mind(seed, reading.steering, reading.memory, anchor, struck, 0, max(reading.clock, -int(longest)), [])
         return self._draw(mind, reading.context)
 
@@ -127,7 +127,7 @@ class Composing:
             note.append(draw(logits, MIN_P[len(note)], luck[len(note)]))
             return note[-1]
 
-        onsets = mind.clock + WAITS * TICK_SAMPLES
+        onsets: Ints = mind.clock + WAITS * TICK_SAMPLES
         possible = onsets >= -EARLY  # nothing was played between the prompt's last note and the cut
         onsets = on_grid(onsets.clip(min=0), steering.bpm) if steering.bpm else onsets.clip(min=0)
         if np.count_nonzero(mind.struck > mind.clock - RESTRIKE) >= FINGERS:

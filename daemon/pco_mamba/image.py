@@ -1,4 +1,4 @@
-"""The stereo (or wider) image: one fixed filter for each channel, which spreads the mono piano as the prompt is spread."""
+"""The stereo or wider image: a fixed filter for each channel, which spreads the mono piano as the prompt is spread."""
 
 from collections.abc import Iterable
 

@@ -65,11 +65,12 @@ class Performing:
         rehearsed = prior + self._transfer(self.start(tone, 0), tone, prior)[0]
         wanted, given = ((2 * levels[0]).exp().mean(0).cpu() for levels in (prompt, rehearsed))
         weights = performer.band_weights()
-        overall = (weights @ wanted).sum() / (weights @ given).sum()
+        shares = image.abs().square() @ weights + 1e-30  # of each band, in each channel
+        overall = (shares @ wanted / (shares @ given))[:, None]
         # Above the highest key a band is mostly noise, which must not be lifted with the notes: each has its own gain.
         above_keys = ((torch.arange(BANDS) - TOP_KEY_BAND) / 4).clamp(0, 1)
         log_gain = torch.lerp(overall.log(), (wanted / given).log().clamp(-2, 2), above_keys) / 2
-        return tone._replace(image=image * (weights @ log_gain).exp())
+        return tone._replace(image=image * (log_gain @ weights.T).exp())
 
     def start(self, tone: Tone, seed: int) -> Hands:
         states = [self._model.initial_state(1) for _ in range(STEPS if tone.voicing else 0)]

@@ -16,7 +16,7 @@ from nexttake.daemon.pco_mamba.performing import Performing, Tone, spectrum, wit
 from nexttake.daemon.pco_mamba.survey import Survey, tuning, tuning_windows
 from nexttake.daemon.pco_mamba.voices import Piano
 
-EXCERPT = 10.0  # seconds at the end of the playing from which the sound is taken
+EXCERPT = 20.0  # seconds at the end of the playing from which the sound is taken
 AFTER_LAST_NOTE = 1.5
 MIDI_RATE, MIDI_GAIN = 48_000, 0.035  # fortissimo chords peak a little under 0 dBFS
 
@@ -55,7 +55,7 @@ def of_recording(
     frames = audio.shape[0]
     stop = min(frames + round((heard.notes["onset"][-1] + AFTER_LAST_NOTE) * rate), facts.stop)
     start = max(stop - round(EXCERPT * rate), facts.start)
-    channels = resample((audio[start:stop] - facts.offset) / np.float32(facts.level), rate, RATE)
+    channels = resample(audio[start:stop] - facts.offset, rate, RATE) / np.float32(facts.level)
     channels = np.ascontiguousarray(padded(channels, after=max(WINDOW - len(channels), 0)).T)
     prompt = np.einsum("c,ct->t", facts.downmix.astype(np.float32), channels)
     level = rms(prompt)

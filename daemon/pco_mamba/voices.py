@@ -108,7 +108,7 @@ def _mix(
 ) -> Floats:
     out = np.empty(count, np.float32)
     for chunk in numba.prange((count + CHUNK - 1) // CHUNK):
-        low = start + np.intp(chunk) * CHUNK
+        low = start + chunk * CHUNK
         high, gains = min(low + CHUNK, start + count), np.empty(CHUNK, np.float32)
         out[low - start : high - start].fill(0)
         for v in range(len(onset)):
@@ -129,10 +129,6 @@ def _mix(
 def play(piano: Piano, voices: Voices, start: int, count: int) -> tuple[Floats, Voices]:
     """`count` samples from sample `start`, and the voices that sound on after them."""
     end = ends(voices)
-    fields = (
-        voices["onset"],
-        voices["release"],
-        end,
-        *(voices[name] for name in ("first", "speed", "gain", "damping")),
-    )
-    return _mix(piano.audio, *fields, start, count), voices[end > start + count]
+    times = voices["onset"], voices["release"], end
+    strings = voices["first"], voices["speed"], voices["gain"], voices["damping"]
+    return _mix(piano.audio, *times, *strings, start, count), voices[end > start + count]

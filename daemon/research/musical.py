@@ -17,11 +17,11 @@ class Distance(NamedTuple):
 
 
 def distance(prompt: Notes, prompt_seconds: float, take: Notes, take_seconds: float) -> Distance:
-    classes = [np.bincount(notes["pitch"] % 12, minlength=12) for notes in (prompt, take)]
+    before, after = [np.bincount(notes["pitch"] % 12, minlength=12) for notes in (prompt, take)]
     return Distance(
         abs(float(np.log2(len(take) / take_seconds * prompt_seconds / len(prompt)))),
         abs(float(take["velocity"].mean() - prompt["velocity"].mean())),
-        1 - float(np.corrcoef(*classes)[0, 1]),
+        1 - float(np.corrcoef(before, after)[0, 1]),
         abs(float(take["pitch"].mean() - prompt["pitch"].mean())),
     )
 

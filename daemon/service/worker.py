@@ -14,6 +14,9 @@ from nexttake.bridge.settings import Settings
 from nexttake.daemon.service.work import Runner, Work
 
 PROGRESS_INTERVAL = 0.1  # seconds
+# By default OpenMP threads spin for milliseconds at each barrier. Beside a DAW that keeps a core busy, a job then
+# takes ten times as long. One variable is for GNU's runtime, the other for LLVM's and Intel's.
+SHORT_WAITS = {"GOMP_SPINCOUNT": "2000", "KMP_BLOCKTIME": "0"}
 CANCEL, QUIT = "cancel", "quit"
 
 
@@ -41,6 +44,8 @@ def cancelled() -> NexttakeError:
 
 def main(runner_name: str, settings: Settings, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the daemon says when to stop
+    for name, value in SHORT_WAITS.items():
+        os.environ.setdefault(name, value)
     try:
         runner = _load(runner_name, settings, pipe)
         while runner and (order := pipe.recv()) != QUIT:

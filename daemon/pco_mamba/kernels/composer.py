@@ -64,7 +64,7 @@ class FusedComposer:
         for table, value in zip(self._known, known, strict=False):
             context = context + table[value]
         weights, bias = self._heads[len(known)]
-        return np.add(_head(context, *weights)[: len(bias)], bias, dtype=np.float64)
+        return np.asarray(_head(context, *weights)[: len(bias)] + bias, np.float64)
 
 
 def copied(memory: Memory) -> Memory:

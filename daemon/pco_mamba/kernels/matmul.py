@@ -3,7 +3,6 @@
 from typing import Any
 
 import numba
-import numpy as np
 import torch
 import torch.nn.functional as F
 from llvmlite import binding
@@ -78,7 +77,7 @@ def multiply(x: Floats, weights: Floats) -> Floats:
 @kernel("void(f4[:, ::1], f4[:, ::1], f4[:, :, ::1], f4[:, ::1])", parallel=True)
 def _linear(out: Floats, x: Floats, weights: Floats, bias: Floats) -> None:
     for group in numba.prange((len(x) + GROUP - 1) // GROUP):
-        first = np.intp(group) * GROUP
+        first = group * GROUP
         product = multiply(x[first : first + GROUP], weights)
         for t in range(len(product)):
             for i in range(0, out.shape[1], WIDTH):

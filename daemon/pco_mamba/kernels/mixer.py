@@ -142,7 +142,7 @@ def mix(out: Floats, total: Floats, u: Floats, weights: Weights, band: int, conv
 @kernel(f"void(f4[:, :, :], f4[:, :, :], f4[:, :, :], {WEIGHTS}, f4[:, :, ::1], f4[:, :, :, ::1])", parallel=True)
 def _mix_rows(out: Floats, total: Floats, u: Floats, weights: Weights, conv: Floats, hidden: Floats) -> None:
     for row in numba.prange(len(u)):
-        mix(out[row], total[row], u[row], weights, np.intp(row) % len(weights[3]), conv[row], hidden[row])
+        mix(out[row], total[row], u[row], weights, row % len(weights[3]), conv[row], hidden[row])
 
 
 class FusedMamba(nn.Module):
@@ -166,5 +166,6 @@ class FusedMamba(nn.Module):
     def _run(self, total: Tensor, u: Tensor, state: State, order: Any) -> Tensor:
         assert u.stride(-1) == total.stride(-1) == 1
         out = torch.empty_like(total)
-        _mix_rows(*(x.numpy()[order] for x in (out, total, u)), self.weights, *(part.numpy() for part in state))
+        sequences = out.numpy()[order], total.numpy()[order], u.numpy()[order]
+        _mix_rows(*sequences, self.weights, state.conv.numpy(), state.hidden.numpy())
         return out

@@ -102,7 +102,7 @@ class Listener(nn.Module):
         x: Tensor = self.stem(spectrum.contiguous(memory_format=torch.channels_last)).permute(0, 2, 3, 1)
         x = F.pad(x.reshape(*x.shape[:2], SEMITONES, -1), (0, 0, -PARTIALS[0], KEYS + PARTIALS[-1] - SEMITONES))
         x = self.gather(torch.cat([x.narrow(2, offset - PARTIALS[0], KEYS) for offset in PARTIALS], -1))
-        return x + self.key.to(x.dtype)
+        return torch.add(x, self.key.to(x.dtype))
 
     def decode(self, x: Tensor) -> Heard:
         x = self.norm(x.float())

@@ -15,7 +15,7 @@ def test_a_splice_and_a_step_are_noticed():
     true = join(before, after, RATE)
     assert true.click < 0.99
     assert join(before, PHRASE[9 * RATE :], RATE).click > 0.99
-    assert join(before, after[::2], RATE).change > 0.99
+    assert join(before, after[::2], RATE).change > 0.98 > true.change
     assert join(before, after / 2, RATE).step == pytest.approx(true.step - 6.02, abs=0.01)
 
 

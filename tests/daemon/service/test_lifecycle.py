@@ -3,6 +3,7 @@
 import socket
 import sqlite3
 import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -68,6 +69,14 @@ def test_serve_ends_cleanly_on_a_signal(fresh):
     assert "Traceback" not in server.communicate()[1]
     assert server.returncode == 0
     assert gone(worker)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads GNU OpenMP's report")
+def test_the_workers_threads_do_not_spin_against_a_busy_daw(fresh, monkeypatch):
+    monkeypatch.setenv("OMP_DISPLAY_ENV", "verbose")
+    fresh.start()
+    fresh.status()
+    assert "GOMP_SPINCOUNT = '2000'" in (fresh.settings.home / "console.log").read_text()
 
 
 def test_a_missing_device_is_named(fresh, prompt):

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+INSTALLED := .venv/installed
+PACKAGES := bridge daemon presets reaper_scripts
+
+.PHONY: install demo test lint wheel-test
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/nexttake demo -o demo.wav
+
+test: $(INSTALLED)
+	$(BIN)/pytest
+
+# mypy cannot follow setuptools' folder mapping, so it reads the packages through links.
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p build/types/nexttake
+	for package in $(PACKAGES); do ln -sfn ../../../$$package build/types/nexttake/$$package; done
+	MYPYPATH=build/types $(BIN)/mypy --strict -p nexttake
+	luacheck reaper_scripts
+
+wheel-test: $(INSTALLED)
+	rm -rf dist build/lib
+	$(BIN)/python -m build --wheel --outdir dist . > /dev/null
+	bash .ci/try-install dist/*.whl

@@ -106,7 +106,7 @@ def test_overlap_add_performs_what_the_offline_prototype_performs(engine, protot
     expected = prototype.perform(torch.from_numpy(prompt), torch.from_numpy(prior), retrieved, steps=1, noise=0)
 
     frames = [performing.spectrum(np.concatenate([silence, x]))[:-1] for x in (prior, prompt / prompt.std())]
-    tone = engine.performing.tone(*frames, retrieved.numpy(), torch.ones(1, 1))
+    tone = engine.performing.tone(*frames, retrieved.numpy(), torch.ones(1, frames[0].shape[1]))
     tone = tone._replace(image=torch.full((1, 1), float(prompt.std())))
     hands = engine.performing.start(tone, 0)._replace(history=np.concatenate([silence, prior[: performer.HOP]]))
     audio, _ = engine.performing.perform(hands, tone, prior[performer.HOP :])

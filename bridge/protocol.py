@@ -47,7 +47,16 @@ def _key(name: str) -> str:
     return name
 
 
+def _blocks(text: str) -> str:
+    names = set(text.lower().replace(",", " ").split())
+    if not names or names - {"down", "mid", "up"}:
+        raise ValueError("it should be any of down, mid and up, with commas")
+    return ",".join(sorted(names))
+
+
+Words = Annotated[str, Field(max_length=500), AfterValidator(str.strip)]
 Name = Annotated[str, Field(min_length=1, max_length=256), BeforeValidator(_as_text)]
+PresetName = Annotated[Name | None, Field(description="A preset, for the options that are not given.")]
 FullPath = Annotated[str, Field(max_length=4096), AfterValidator(_full_path)]
 
 
@@ -184,7 +193,48 @@ class Continue(ContinueOptions, FileJob):
 
     name, suffixes = "continue", (".wav",)
     seconds: float = Field(ge=0.01, le=MOST_SECONDS, description="The take's length.")
-    preset: Name | None = Field(None, description="A preset, for the options that are not given.")
+    preset: PresetName = None
+
+
+class EditOptions(Variations):
+    seed: int | None = Field(
+        0, ge=0, le=MOST_SEED, description="0 is the method's own result, others add noise; each further take adds 1."
+    )
+    stem: Words = ""
+    target: Words = ""
+    prior: Annotated[Literal["demucs", "unmix", "dsp"], BeforeValidator(_folded)] = Field(
+        "demucs", description="What separates the stem: demucs, unmix, or dsp, which is crude but needs no download."
+    )
+    stem_file: FullPath | None = Field(None, description="The stem as a file that starts with the mix; best by far.")
+    prompt: Words | None = Field(None, description="The whole prompt, in place of the built one. It names the target.")
+    source_prompt: Words | None = Field(None, description="A description of the source, for inversion.")
+    focus: Annotated[Literal["mix", "stem"], BeforeValidator(_folded)] = Field(
+        "mix", description="What the model hears: mix, or stem, which leaves it no other tune to follow."
+    )
+    output: Annotated[Literal["swap", "mix"], BeforeValidator(_folded)] = Field(
+        "swap", description="swap keeps your accompaniment; mix is the model's whole output, mono and below 8 kHz."
+    )
+    steps: int = Field(100, ge=1, le=250, description="Diffusion steps. Time is proportional to them.")
+    strength: float = Field(2.5, ge=0, le=10, description="How hard the target is pressed where the stem sounds.")
+    guidance: float = Field(3.5, ge=0, le=15, description="Classifier-free guidance.")
+    schedule: Annotated[Literal["constant", "linear", "cosine"], BeforeValidator(_folded)] = Field(
+        "constant", description="How the strength falls over the steps: constant, linear or cosine."
+    )
+    mask: Annotated[Literal["irm", "norm"], BeforeValidator(_folded)] = Field(
+        "irm", description="The acoustic prior: irm, the ideal ratio mask, or norm, the stem's scaled level."
+    )
+    blocks: Annotated[str, AfterValidator(_blocks)] = Field(
+        "down", description="The UNet's calibrated blocks: any of down, mid and up, with commas."
+    )
+
+
+class Edit(EditOptions, FileJob):
+    """Change one instrument of a mix. An empty stem or target is taken from the preset."""
+
+    name, suffixes = "edit", (".wav",)
+    stem: Words = Field(description="vocals, drums, bass, another instrument's name, or all for a lone track.")
+    target: Words = Field(description="The new instrument, such as 'a smooth violin'.")
+    preset: PresetName = None
 
 
 class Transcribe(FileJob):
@@ -237,21 +287,24 @@ class Accepted(JobReply):
 
 
 class Progress(JobReply):
-    """`fraction` goes from 0 to 1 over the whole job."""
+    """`fraction` goes from 0 to 1 over the whole job. `left` is an estimate, in seconds."""
 
     name = "progress"
     fraction: float
     stage: str
+    left: int | None = None
 
 
 class Take(JobReply):
-    """A finished file. `index` counts from 0."""
+    """A finished file. `index` counts from 0. `melody`, up to 1, is how well an edit follows the old stem's tune."""
 
     name = "take"
     index: int
     path: str
     midi: str | None = None
+    part: str | None = None
     seed: int | None = None
+    melody: float | None = None
 
 
 class Done(JobReply):
@@ -272,7 +325,7 @@ class Error(JobReply):
         return cls(id=job_id, code=error.code, message=error.message)
 
 
-JOBS: dict[str, type[FileJob]] = {kind.name: kind for kind in (Continue, Transcribe)}
+JOBS: dict[str, type[FileJob]] = {kind.name: kind for kind in (Continue, Edit, Transcribe)}
 REQUESTS: dict[str, type[Request]] = JOBS | {k.name: k for k in (Repeat, Cancel, ListPresets, Ping, Status, Stop)}
 REPLIES: dict[str, type[Reply]] = {k.name: k for k in (Accepted, Progress, Take, Done, Error, Preset, Pong, State)}
-PRESET_OPTIONS: dict[str, type[Variations]] = {Continue.name: ContinueOptions}
+PRESET_OPTIONS: dict[str, type[Variations]] = {Continue.name: ContinueOptions, Edit.name: EditOptions}

@@ -1,5 +1,6 @@
 """Settings, from flags, then NEXTTAKE_* variables, then config.toml in the home folder."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -13,6 +14,16 @@ from nexttake.bridge.protocol import explained
 
 ENVIRONMENT_PREFIX = "NEXTTAKE_"
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+
+def _hub_id_or_folder(text: str) -> str:
+    """A folder is made absolute, since the daemon has another working folder than its client."""
+    if not text or (re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text) and not Path(text).is_dir()):
+        return text
+    return str(Path(text).expanduser().absolute())
+
+
+Weights = Annotated[str, AfterValidator(_hub_id_or_folder)]
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -35,6 +46,10 @@ class Settings(BaseSettings):
     cache: Folder = platformdirs.user_cache_path("nexttake", appauthor=False)
     port: int = Field(9770, ge=1, le=65535)
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    cache_gb: float = Field(5, ge=0, allow_inf_nan=False)
+    edit_model: Weights = ""
+    demucs_model: Weights = ""
+    unmix_model: Weights = ""
 
     @classmethod
     def load(cls, **flags: Any) -> Self:

@@ -17,8 +17,16 @@ def _files(own: Path) -> dict[str, Path]:
     return {path.stem.casefold(): path for path in paths if path.suffix.lower() == ".toml" and path.is_file()}
 
 
+def _requests(values: dict[str, Any]) -> list[str]:
+    """Those that know the most of the preset's options."""
+    known = {request: len(values.keys() & kind.model_fields.keys()) for request, kind in PRESET_OPTIONS.items()}
+    return [request for request, count in known.items() if count == max(known.values())]
+
+
 def _read(path: Path, request: str) -> tuple[str, dict[str, Any]]:
     values = read_toml(path)
+    if request not in (suited := _requests(values)):
+        raise NexttakeError(f"The preset {path.stem} is for {suited[0]}, not {request}; choose another.")
     description = str(values.pop("description", ""))
     return description, PRESET_OPTIONS[request].checked(values, f" in {path}").model_dump(exclude_unset=True)
 
@@ -36,6 +44,7 @@ def listing(own: Path) -> Iterator[Preset]:
     """A faulty preset is listed too, under the request `invalid`, with the fault as its description."""
     for name, path in sorted(_files(own).items()):
         try:
-            yield Preset(preset=name, request="continue", description=_read(path, "continue")[0])
+            for request in _requests(read_toml(path)):
+                yield Preset(preset=name, request=request, description=_read(path, request)[0])
         except NexttakeError as error:
             yield Preset(preset=name, request="invalid", description=error.message)

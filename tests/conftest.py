@@ -5,10 +5,11 @@ import pytest
 import soundfile
 import torch
 
+from checkpoints import write_audioldm2, write_demucs
 from nexttake.bridge.settings import Settings
 from nexttake.daemon.pco_mamba.engine import Engine
 from nexttake.daemon.research.bench import own_daemon
-from support import PHRASE, RATE, Osc
+from support import PHRASE, RATE, Osc, mix_and_stem
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
@@ -18,7 +19,9 @@ for name in [name for name in os.environ if name.startswith("NEXTTAKE_")]:
 
 @pytest.fixture(scope="session")
 def base_settings(tmp_path_factory):
-    return Settings(home=tmp_path_factory.mktemp("home"), cache=tmp_path_factory.mktemp("cache"), device="cpu")
+    folder = tmp_path_factory.mktemp
+    weights = {"edit_model": write_audioldm2(folder("audioldm2")), "demucs_model": write_demucs(folder("demucs"))}
+    return Settings(home=folder("home"), cache=folder("cache"), device="cpu", **{k: str(v) for k, v in weights.items()})
 
 
 @pytest.fixture(scope="session")
@@ -59,3 +62,11 @@ def prompt(tmp_path):
     path = tmp_path / "prompt.wav"
     soundfile.write(path, PHRASE[: 4 * RATE], RATE, "FLOAT")
     return path
+
+
+@pytest.fixture
+def song(tmp_path):
+    """A mix, and beside it the file of its stem: a tune on the left that rests for the first and last second."""
+    for name, audio in zip(("mix", "stem"), mix_and_stem(4), strict=True):
+        soundfile.write(tmp_path / f"{name}.wav", audio, RATE, "FLOAT")
+    return tmp_path / "mix.wav"

@@ -36,6 +36,19 @@ def decibels(audio):
     return 20 * np.log10(rms(audio) + 1e-15)
 
 
+def tune(seconds, rate=RATE, partials=5, transposed=0):
+    """A mono melody of half-second notes."""
+    time = np.arange(round(seconds * rate)) / rate
+    hertz = 440 * 2 ** ((np.array([0, 5, 2, 9, 7, 4])[(2 * time).astype(int) % 6] + transposed) / 12)
+    return sum(0.05 / k * np.sin(2 * np.pi * k * hertz.cumsum() / rate) for k in range(1, partials + 1)).astype("f4")
+
+
+def mix_and_stem(seconds):
+    stem = tune(seconds)[:, None] * np.float32([1, 0.4])
+    stem[:RATE] = stem[-RATE:] = 0
+    return np.resize(PHRASE, stem.shape) / 2 + stem, stem
+
+
 def play(engine, stream, frames, block=None):
     """The audio and notes of so many frames, made in blocks of the given size or sizes, and the stream after them."""
     parts = []
@@ -99,6 +112,6 @@ class Osc:
         self.send(name, *values)
         return [reply for reply in self.until("done", "error") if reply[0] != "progress"]
 
-    def until_playing(self):
-        while self.until("progress", "error", "done")[-1][3] != "playing":
+    def until_playing(self, stage="playing"):
+        while self.until("progress", "error", "done")[-1][3] != stage:
             pass

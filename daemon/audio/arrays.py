@@ -34,3 +34,16 @@ def rms(audio: Floats) -> float:
 def rise(size: int) -> Floats:
     """A raised-cosine fade from 0 to 1."""
     return (np.sin(np.linspace(0, np.pi / 2, size, endpoint=False)) ** 2).astype(np.float32)
+
+
+def excerpt(audio: Frames, start: int, stop: int) -> Floats:
+    """Exactly these frames, with silence where they lie outside the audio."""
+    inside = audio[max(start, 0) : max(stop, 0)]
+    before = min(max(-start, 0), stop - start)
+    return padded(inside, before, stop - start - before - len(inside))
+
+
+def downmix_weights(covariance: Floats) -> Floats:
+    """The channels' mean, but with any that is out of phase turned over."""
+    leading = np.linalg.eigh(covariance)[1][:, -1]
+    return np.where(leading * leading[np.abs(leading).argmax()] < 0, -1.0, 1.0) / len(leading)

@@ -26,31 +26,32 @@ class Destination(NamedTuple):
     numbered: bool  # even the first name has a number
     job_id: str
 
-    def draft(self, suffix: str) -> Path:
+    def draft(self, suffix: str, slot: int | str = 0) -> Path:
         job = hashlib.sha256(f"{self.job_id}/{self.stem}".encode()).hexdigest()[:16]
-        return self.folder / f".nexttake-{job}{suffix}.part"
+        return self.folder / f".nexttake-{job}-{slot}{suffix}.part"
 
     @contextmanager
-    def writing(self, suffix: str) -> Iterator[IO[bytes]]:
-        self.draft(suffix).unlink(missing_ok=True)
-        with self.draft(suffix).open("xb") as file:
+    def writing(self, suffix: str, slot: int = 0) -> Iterator[IO[bytes]]:
+        """Takes that are made side by side each have a slot."""
+        self.draft(suffix, slot).unlink(missing_ok=True)
+        with self.draft(suffix, slot).open("xb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
 
-    def publish(self, *suffixes: str) -> list[Path]:
+    def publish(self, *suffixes: str, slot: int = 0) -> list[Path]:
         """Give the drafts the first name that is free for all of them. The first draft appears last."""
         for number in itertools.count(1):
             stem = f"{self.stem}-{number}" if self.numbered or number > 1 else self.stem
             paths = [self.folder / (stem + suffix) for suffix in suffixes]
             if not any(map(os.path.lexists, paths)) and _claim(paths):
                 for suffix, path in reversed(list(zip(suffixes, paths, strict=True))):
-                    self.draft(suffix).replace(path)
+                    self.draft(suffix, slot).replace(path)
                 return paths
         raise AssertionError
 
     def discard(self) -> None:
-        for draft in self.folder.glob(self.draft("*").name):
+        for draft in self.folder.glob(self.draft("", "*").name):
             with suppress(OSError):
                 draft.unlink()
 

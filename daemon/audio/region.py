@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from tempfile import SpooledTemporaryFile
 
 import numpy as np
 import soundfile
@@ -12,13 +12,14 @@ import soundfile
 from nexttake.bridge.errors import NexttakeError
 from nexttake.daemon.audio import wav
 from nexttake.daemon.audio.arrays import Floats
+from nexttake.daemon.audio.tape import Tape, scratch_tape
 
-RATES, MOST_CHANNELS, MOST_HOURS = (8_000, 384_000), 64, 6
+RATES, MOST_CHANNELS, MOST_SECONDS = (8_000, 384_000), 64, 6 * 3600
 LOUDEST = 1e10  # 200 dB over full scale: integers saved as floats still fit
-IN_MEMORY = 32 * 2**20  # bytes; a longer region goes to a temporary file
 BLOCK = 2**17
 OVERSHOOT = 0.05  # seconds by which `end` may pass the file's end, since editors round lengths
 UNKNOWN_SIZE = 0x7F000000, 0xFFFFFFFF  # what programs that write to a pipe put in a header
+UNKNOWN_LENGTH = 2**62  # libsndfile gives more frames than this for a FLAC that does not say
 MP3_SLACK = 0.02  # without a Xing header, the length is an estimate
 
 
@@ -28,19 +29,18 @@ class _Decoder(soundfile.SoundFile):  # type: ignore[misc]
         return False
 
 
+@dataclass(frozen=True)
 class Region:
-    def __init__(
-        self, store: "SpooledTemporaryFile[bytes]", frames: int, channels: int, rate: int, timeline: int
-    ) -> None:
-        self._store, self.shape, self.rate = store, (frames, channels), rate
-        self.timeline = timeline  # where the region starts, in frames: by the file's time stamp, if it has one
+    tape: Tape
+    rate: int
+    timeline: int  # where the region starts, in frames: by the file's time stamp, if it has one
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.tape.shape
 
     def __getitem__(self, span: slice) -> Floats:
-        (start, stop, _), channels = span.indices(self.shape[0]), self.shape[1]
-        self._store.seek(4 * channels * start)
-        audio = np.empty((max(stop - start, 0), channels), np.float32)
-        self._store.readinto(audio.data)
-        return audio
+        return self.tape[span]
 
 
 def check_span(path: Path, start: float, end: float | None, length: float) -> None:
@@ -76,32 +76,40 @@ def _blocks(path: Path, file: soundfile.SoundFile, first: int, last: int) -> Ite
             raise NexttakeError(f"{path} has samples that are not finite numbers; render it again.")
         yield block[max(first - position, 0) :]
         position += len(block)
-    if file.frames < 2**62 and position < last - (MP3_SLACK * file.frames if file.format == "MP3" else 0):
+    if file.frames < UNKNOWN_LENGTH and position < last - (MP3_SLACK * file.frames if file.format == "MP3" else 0):
         raise _truncated(path)
 
 
 @contextmanager
-def open_region(path: Path, start: float, end: float | None, watch: Callable[[], None]) -> Iterator[Region]:
+def open_region(
+    path: Path,
+    start: float,
+    end: float | None,
+    watch: Callable[[], None],
+    longest: int = MOST_SECONDS,
+    may_end_early: bool = False,
+) -> Iterator[Region]:
     """`watch` is called after each block, and may raise to give up."""
-    with SpooledTemporaryFile(IN_MEMORY) as store:
+    try:
+        file = _Decoder(path)
+    except soundfile.LibsndfileError:
+        formats = "WAV, AIFF, FLAC, Ogg or MP3"
+        raise NexttakeError(f"{path} is not audio that can be read, or is damaged; export it as {formats}.") from None
+    too_long = NexttakeError(f"{path} is longer than {longest // 60} minutes; choose a region with start and end.")
+    with file, scratch_tape(file.channels) as tape:
+        _check_header(path, file)
+        rate = file.samplerate
+        check_span(path, start, None if may_end_early else end, file.frames / rate)
+        first, last = round(start * rate), file.frames if end is None else min(round(end * rate), file.frames)
+        if UNKNOWN_LENGTH > last > first + longest * rate:
+            raise too_long
         try:
-            file = _Decoder(path)
+            for block in _blocks(path, file, first, last):
+                tape.append(block)
+                if tape.shape[0] > longest * rate:
+                    raise too_long
+                watch()
         except soundfile.LibsndfileError:
-            formats = "WAV, AIFF, FLAC, Ogg or MP3"
-            raise NexttakeError(
-                f"{path} is not audio that can be read, or is damaged; export it as {formats}."
-            ) from None
-        with file:
-            _check_header(path, file)
-            rate, frames, most = file.samplerate, 0, MOST_HOURS * 3600 * file.samplerate
-            check_span(path, start, end, file.frames / rate)
-            first, last = round(start * rate), file.frames if end is None else min(round(end * rate), file.frames)
-            if file.frames < 2**62 and last - first > most:
-                raise NexttakeError(f"{path} is longer than {MOST_HOURS} hours; choose a region with start and end.")
-            try:
-                for block in _blocks(path, file, first, min(last, first + most)):
-                    frames += store.write(block.tobytes()) // (4 * file.channels)
-                    watch()
-            except soundfile.LibsndfileError:
-                raise _truncated(path) from None
-        yield Region(store, frames, file.channels, rate, wav.time_reference(path) + first)
+            raise _truncated(path) from None
+        file.close()
+        yield Region(tape, rate, wav.time_reference(path) + first)

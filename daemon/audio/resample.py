@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import soxr
 
-from nexttake.daemon.audio.arrays import Floats, padded
+from nexttake.daemon.audio.arrays import Floats, Frames, excerpt, padded
 
 REACH = 200  # samples at the lower rate, beyond which soxr's filter has died away
 
@@ -14,6 +14,23 @@ REACH = 200  # samples at the lower rate, beyond which soxr's filter has died aw
 def resample(audio: Floats, source_rate: int, rate: int) -> Floats:
     converted: Floats = audio if source_rate == rate else soxr.resample(audio, source_rate, rate)
     return converted
+
+
+def _margin(source_rate: int, rate: int) -> int:
+    return 0 if source_rate == rate else math.ceil(REACH * max(1, source_rate / rate))
+
+
+def _start_of_input(source_rate: int, rate: int, start: int) -> int:
+    """The latest instant that both rates sample, early enough for the filter to have settled at output `start`."""
+    period = source_rate // math.gcd(source_rate, rate)
+    return (start * source_rate // rate - _margin(source_rate, rate)) // period * period
+
+
+def resampled_span(audio: Frames, source_rate: int, rate: int, start: int, stop: int) -> Floats:
+    """Frames `start` to `stop` of the audio at the new rate, reading no more than they need."""
+    first, last = _start_of_input(source_rate, rate, start), stop * source_rate // rate + _margin(source_rate, rate)
+    offset = first * rate // source_rate
+    return resample(excerpt(audio, first, last), source_rate, rate)[start - offset : stop - offset]
 
 
 class Resampler(NamedTuple):
@@ -31,15 +48,14 @@ class Resampler(NamedTuple):
 
     @property
     def margin(self) -> int:
-        return 0 if self.source_rate == self.rate else math.ceil(REACH * max(1, self.source_rate / self.rate))
+        return _margin(self.source_rate, self.rate)
 
     def feed(self, audio: Floats) -> tuple[Floats, "Resampler"]:
         kept = np.concatenate([self.kept, audio])
         settled = max((self.first + len(kept) - self.margin) * self.rate // self.source_rate, self.delivered)
         offset = self.first * self.rate // self.source_rate
         out = resample(kept, self.source_rate, self.rate)[self.delivered - offset : settled - offset]
-        period = self.source_rate // math.gcd(self.source_rate, self.rate)
-        first = max((settled * self.source_rate // self.rate - self.margin) // period * period, 0)
+        first = max(_start_of_input(self.source_rate, self.rate, settled), 0)
         return out, self._replace(kept=kept[first - self.first :].copy(), first=first, delivered=settled)
 
     def rest(self) -> Floats:

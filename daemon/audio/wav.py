@@ -4,6 +4,10 @@ import struct
 import time
 from pathlib import Path
 
+import numpy as np
+
+from nexttake.daemon.audio.arrays import Floats
+
 BEXT = struct.Struct("<256s32s32s10s8sQH254x")  # description, originator, reference, date, time, time stamp, version
 IEEE_FLOAT = 3
 UNSIZED = 0xFFFFFFFF
@@ -27,6 +31,13 @@ def header(frames: int, channels: int, rate: int, timeline: int, record: str) ->
         return b"RIFF" + struct.pack("<I", total) + b"WAVE" + chunks + b"data" + struct.pack("<I", size)
     sizes, unsized = _chunk(b"ds64", struct.pack("<QQQI", total + 36, size, frames, 0)), struct.pack("<I", UNSIZED)
     return b"RF64" + unsized + b"WAVE" + sizes + chunks + b"data" + unsized
+
+
+def samples(audio: Floats) -> bytes:
+    """All that leaves in a take passes here."""
+    if not np.isfinite(audio).all():
+        raise FloatingPointError("the take is not finite")
+    return audio.astype("<f4", copy=False).tobytes()
 
 
 def time_reference(path: Path) -> int:

@@ -9,13 +9,13 @@ import click
 
 from nexttake.bridge.client import Client, new_id
 from nexttake.bridge.errors import NexttakeError
-from nexttake.bridge.protocol import Continue, FileJob, Progress, Take, Transcribe
+from nexttake.bridge.protocol import Continue, Edit, FileJob, Progress, Take, Transcribe
 from nexttake.bridge.settings import Settings
 from nexttake.daemon import DEMO_PHRASE
 from nexttake.daemon.cli.options import request_flags, with_settings
-from nexttake.daemon.cli.placing import move_onto
+from nexttake.daemon.cli.placing import is_among, move_onto
 
-BAR = "{desc:<10} {percentage:3.0f}% |{bar:30}| {elapsed}"
+BAR = "{desc:<10} {percentage:3.0f}% |{bar:30}| {elapsed}{postfix}"
 
 
 def _full(text: str) -> Path:
@@ -31,8 +31,12 @@ def make(settings: Settings, kind: type[FileJob], source: str, flags: dict[str, 
 
     values = {name: value for name, value in flags.items() if value is not None}
     path, out = _full(source), _full(values["out"]) if "out" in values else None
-    if out and out.exists() and path.exists() and out.samefile(path):
-        raise NexttakeError(f"{out} is the source, which is never replaced; choose another name.")
+    sources = [path]
+    if "stem_file" in values:
+        sources.append(_full(values["stem_file"]))
+        values["stem_file"] = str(sources[-1])
+    if out and is_among(out, sources):
+        raise NexttakeError(f"{out} is a source, which is never replaced; choose another name.")
     job = kind.checked(values | {"id": new_id(), "path": str(path), "out": out and str(out)})
     client, takes = Client(settings), []
     try:
@@ -42,9 +46,10 @@ def make(settings: Settings, kind: type[FileJob], source: str, flags: dict[str, 
                     takes.append(reply)
                 elif isinstance(reply, Progress):
                     bar.n = reply.fraction
+                    bar.postfix = "" if reply.left is None else f"{tqdm.format_interval(reply.left)} left"
                     bar.set_description_str(reply.stage)
         if out and len(takes) == 1 and not out.is_dir():
-            takes = [move_onto(takes[0], out, path)]
+            takes = [move_onto(takes[0], out, sources)]
     except KeyboardInterrupt:
         with suppress(NexttakeError):  # it may never have been accepted
             client.cancel(job.id)
@@ -52,6 +57,8 @@ def make(settings: Settings, kind: type[FileJob], source: str, flags: dict[str, 
     finally:
         for take in takes:
             click.echo(take.path)
+            if take.melody is not None:
+                click.echo(f"  seed {take.seed}, melody {take.melody:.2f}, part: {take.part or 'none'}", err=True)
 
 
 @click.command("continue")
@@ -62,6 +69,17 @@ def make(settings: Settings, kind: type[FileJob], source: str, flags: dict[str, 
 def continue_piano(settings: Settings, prompt: str, **flags: Any) -> None:
     """Continue the piano in an audio or MIDI file."""
     make(settings, Continue, prompt, flags)
+
+
+@click.command()
+@click.argument("mix")
+@click.option("--stem", default="", metavar="STEM", help=Edit.model_fields["stem"].description)
+@click.option("--target", default="", metavar="TEXT", help=Edit.model_fields["target"].description)
+@request_flags(Edit)
+@with_settings
+def edit(settings: Settings, mix: str, **flags: Any) -> None:
+    """Change one instrument of a mix."""
+    make(settings, Edit, mix, flags)
 
 
 @click.command()
@@ -84,4 +102,4 @@ def demo(settings: Settings, out: str | None) -> None:
     make(settings, Continue, str(DEMO_PHRASE), {"seconds": 20, "out": out or str(settings.takes)})
 
 
-COMMANDS = [continue_piano, transcribe, demo]
+COMMANDS = [continue_piano, edit, transcribe, demo]

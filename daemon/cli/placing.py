@@ -18,15 +18,21 @@ def _record(path: Path) -> bytes | None:
     return match[0] if match else None
 
 
-def move_onto(take: Take, out: Path, source: Path) -> Take:
-    """Its MIDI follows only onto a free name, or onto the MIDI of the very take that is being replaced."""
-    if Path(take.path) == out:
+def is_among(path: Path, files: list[Path]) -> bool:
+    return path.exists() and any(file.exists() and path.samefile(file) for file in files)
+
+
+def move_onto(take: Take, out: Path, sources: list[Path]) -> Take:
+    """Its MIDI or part follows only onto a free name, or onto that of the very take that is being replaced."""
+    made, replaced, moved = Path(take.path), _record(out), {"path": str(out)}
+    if made == out:
         return take
-    replaced, beside = _record(out), out.with_suffix(".mid")
-    Path(take.path).replace(out)
-    if take.midi and take.midi != take.path:
-        if not beside.exists() or (replaced and _record(beside) == replaced and not beside.samefile(source)):
-            Path(take.midi).replace(beside)
-        else:
-            click.echo(f"{beside} was left as it is; the take's notes are in {take.midi}", err=True)
-    return take.model_copy(update={"path": str(out)})
+    made.replace(out)
+    for key, companion in (("midi", take.midi), ("part", take.part)):
+        if companion and companion != take.path:
+            beside = out.with_name(out.stem + Path(companion).name.removeprefix(made.stem))
+            if not beside.exists() or (replaced and _record(beside) == replaced and not is_among(beside, sources)):
+                moved[key] = str(Path(companion).replace(beside))
+            else:
+                click.echo(f"{beside} was left as it is; the take's own is {companion}", err=True)
+    return take.model_copy(update=moved)

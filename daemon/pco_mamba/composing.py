@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nexttake.daemon import chance
 from nexttake.daemon.audio.arrays import Floats, Ints
 from nexttake.daemon.audio.notes import KEYS, LOWEST_KEY, NOTE, Notes
-from nexttake.daemon.pco_mamba import chance
 from nexttake.daemon.pco_mamba.anchor import Anchor
 from nexttake.daemon.pco_mamba.kernels.composer import FusedComposer, Memory, copied
 from nexttake.daemon.pco_mamba.networks import composer

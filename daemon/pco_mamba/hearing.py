@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nexttake.daemon import chance
 from nexttake.daemon.audio.arrays import Floats, padded
 from nexttake.daemon.audio.notes import KEYS, LOWEST_KEY, Notes, notes_of
 from nexttake.daemon.audio.resample import Resampler
-from nexttake.daemon.pco_mamba import chance
-from nexttake.daemon.pco_mamba.kernels.lanes import kernel
+from nexttake.daemon.kernels.lanes import kernel
 from nexttake.daemon.pco_mamba.networks import listener
 from nexttake.daemon.pco_mamba.networks.listener import CONTEXT, DELAY, HOP, WINDOW, Listener
 from nexttake.daemon.pco_mamba.networks.ssm import State

@@ -5,17 +5,13 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from nexttake.daemon.audio.spread import channel_gains
 from nexttake.daemon.pco_mamba.networks.performer import BANDS, band_weights
 
 
 def _filters(coherent: Tensor, power: Tensor, lead: Tensor) -> Tensor:
-    """channel x band -> channel x bin. What of a channel's power is not in phase with the downmix is in quadrature.
-
-    That keeps, band by band, each channel's level, the width, and a mono sum free of comb filtering.
-    """
-    coherent, power, lead = (x @ band_weights().T for x in (coherent, power, lead.sign()))
-    # The margin keeps rounding from widening channels that are copies of each other.
-    return torch.complex(coherent, (power - 1.0001 * coherent**2).clamp(min=0).sqrt() * (8 * lead).tanh())
+    """channel x band -> channel x bin."""
+    return channel_gains(*(x @ band_weights().T for x in (coherent, power, lead.sign())))
 
 
 def measured(channels: Iterable[Tensor], downmix: Tensor) -> Tensor:

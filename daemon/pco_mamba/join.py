@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 
 from nexttake.daemon.audio.arrays import Floats, padded, rise, rms
-from nexttake.daemon.pco_mamba.kernels.lanes import kernel
+from nexttake.daemon.kernels.lanes import kernel
 
 LEAD = 0.2  # seconds before the cut from which the join is worked out
 ORDER = 0.03  # seconds of past that each predicted sample depends on

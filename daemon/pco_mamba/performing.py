@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nexttake.daemon import chance
 from nexttake.daemon.audio.arrays import Floats
-from nexttake.daemon.pco_mamba import chance
 from nexttake.daemon.pco_mamba.networks import performer
 from nexttake.daemon.pco_mamba.networks.performer import BANDS, HISS, HOP, WINDOW, Performer, Voicing
 from nexttake.daemon.pco_mamba.networks.ssm import State

@@ -5,8 +5,8 @@ import math
 import numpy as np
 import torch
 
+from nexttake.daemon import chance
 from nexttake.daemon.audio.arrays import Floats, rms
-from nexttake.daemon.pco_mamba import chance
 from nexttake.daemon.pco_mamba.networks.performer import RATE
 
 SMALL_ROOM = np.array([math.log(0.8), -0.9])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nexttake.bridge.errors import NexttakeError
-from nexttake.daemon.audio.arrays import Floats, Frames, padded
+from nexttake.daemon.audio.arrays import Floats, Frames, downmix_weights, padded
 
 SLICE = 0.05  # seconds
 SLICES_A_BLOCK = 40
@@ -44,8 +44,7 @@ def survey(audio: Frames, rate: int) -> Survey:
         raise nothing_heard()
     power = np.concatenate(powers)
     playing = np.flatnonzero(power > SILENCE * power.max())
-    leading = np.linalg.eigh(covariance)[1][:, -1]
-    downmix = np.where(leading * leading[np.abs(leading).argmax()] < 0, -1, 1) / channels
+    downmix = downmix_weights(covariance)
     level = np.sqrt(downmix @ covariance @ downmix / (len(playing) * size))
     offset = np.concatenate(means, 1)[:, playing].mean(1).astype(np.float32)
     return Survey(offset, downmix, float(level), int(playing[0]) * size, min((int(playing[-1]) + 2) * size, frames))

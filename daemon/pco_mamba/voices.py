@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from nexttake.daemon.audio.arrays import Floats, Ints, rise
 from nexttake.daemon.audio.notes import Notes
-from nexttake.daemon.pco_mamba.kernels.lanes import kernel
+from nexttake.daemon.kernels.lanes import kernel
 from nexttake.daemon.pco_mamba.networks.performer import RATE
 
 SAMPLE_SECONDS = 6

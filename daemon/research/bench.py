@@ -68,7 +68,11 @@ def peak_memory(client: Client, job: Continue) -> int:
     return peak
 
 
-def _spread(seconds: list[float]) -> str:
+def ratio(theirs: list[float], ours: list[float]) -> str:
+    return f"{statistics.median(a / b for a, b in zip(theirs, ours, strict=True)):6.1f} times faster"
+
+
+def spread(seconds: list[float]) -> str:
     return f"{statistics.median(seconds):6.2f} s  ({min(seconds):.2f} to {max(seconds):.2f})"
 
 
@@ -93,9 +97,9 @@ def report(settings: Settings, source: Path | None, rounds: int) -> Iterator[str
             torch.manual_seed(seed)
             theirs.append(timed(partial(prototype.continued, mono, TAKE_SECONDS)))
             ours.append(timed(partial(client.takes, job(TAKE_SECONDS, seed))))
-        yield f"{'prototype, computation alone, on cpu':<40}{_spread(theirs)}"
-        yield f"{f'nexttake, through OSC, on {state.device}':<40}{_spread(ours)}"
-        yield f"{'ratio':<40}{statistics.median(a / b for a, b in zip(theirs, ours, strict=True)):6.1f} times faster"
+        yield f"{'prototype, computation alone, on cpu':<40}{spread(theirs)}"
+        yield f"{f'nexttake, through OSC, on {state.device}':<40}{spread(ours)}"
+        yield f"{'ratio':<40}{ratio(theirs, ours)}"
         yield f"{f'a {LONG_SECONDS} s take':<40}{timed(partial(client.takes, job(LONG_SECONDS))):6.2f} s"
         for seconds in (TAKE_SECONDS, LONG_SECONDS):
             client.stop()

@@ -19,8 +19,11 @@ from nexttake.daemon.service.lane import Lane
 from nexttake.daemon.service.work import prepare, settled
 from nexttake.daemon.service.worker import cancelled
 
-RUNNERS = {"piano": "nexttake.daemon.service.piano_jobs:PianoJobs"}
-LANE_OF_JOB = {"continue": "piano", "transcribe": "piano"}
+RUNNERS = {
+    "piano": "nexttake.daemon.service.piano_jobs:PianoJobs",
+    "edit": "nexttake.daemon.service.edit_jobs:EditJobs",
+}
+LANE_OF_JOB = {"continue": "piano", "transcribe": "piano", "edit": "edit"}
 MOST_QUEUED, MOST_LISTENERS = 10_000, 16
 log = logging.getLogger(__name__)
 

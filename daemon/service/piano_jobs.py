@@ -54,9 +54,7 @@ class PianoJobs:
                 for start in range(0, frames, block):
                     report(listened + (1 - listened) * (index + start / frames) / request.takes, "playing")
                     audio, notes, stream = self._engine.advance(stream, min(block, frames - start))
-                    if not np.isfinite(audio).all():
-                        raise FloatingPointError("the take is not finite")
-                    file.write(audio.astype("<f4", copy=False).data)
+                    file.write(wav.samples(audio))
                     played.append(notes)
             with destination.writing(".mid") as file:
                 file.write(midi.encoded(np.concatenate(played), frames / rate, work.record(seed), request.bpm))

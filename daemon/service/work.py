@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 from nexttake import presets
 from nexttake.bridge import VERSION
 from nexttake.bridge.errors import NexttakeError
-from nexttake.bridge.protocol import PRESET_OPTIONS, FileJob, Take, Variations
+from nexttake.bridge.protocol import Edit, FileJob, Take, Variations
 from nexttake.bridge.settings import Settings
 from nexttake.daemon.audio import destination
 from nexttake.daemon.audio.destination import Destination
@@ -29,7 +29,8 @@ class Work(NamedTuple):
     def record(self, seed: int | None = None) -> str:
         """What makes this take again, as ASCII JSON. Takes get passed around, so it names no folder."""
         values = self.request.model_dump(exclude={"id", "out", "reply", "takes", "preset"}, exclude_none=True)
-        values |= {"path": Path(self.request.path).name} | ({} if seed is None else {"seed": seed})
+        values |= {key: Path(values[key]).name for key in ("path", "stem_file") if key in values}
+        values |= {} if seed is None else {"seed": seed}
         return json.dumps({"nexttake": VERSION, "request": self.request.name} | values)
 
 
@@ -40,9 +41,12 @@ class Runner(Protocol):
 def settled(request: FileJob, settings: Settings) -> FileJob:
     """With its preset applied and a seed drawn, so that the journal holds all that decides its takes."""
     values = request.model_dump(exclude_unset=True, exclude_none=True)
+    values = {name: value for name, value in values.items() if value != ""}
     if "preset" in values:
         values = presets.options(values["preset"], request.name, settings.presets) | values
-    if request.name in PRESET_OPTIONS:
+    if isinstance(request, Edit) and not (values.get("stem") and values.get("target")):
+        raise NexttakeError("An edit needs a stem and a target; give both, or a preset that has them.")
+    if isinstance(request, Variations) and request.seed is None:
         values.setdefault("seed", secrets.randbelow(FRESH_SEEDS))
     return request.checked(values)
 
@@ -65,6 +69,8 @@ def prepare(request: FileJob, settings: Settings, first_take: int = 0) -> Work:
     """Raises if the source cannot be read or the takes have nowhere to go."""
     source, out = Path(request.path), Path(request.out) if request.out else None
     check_source(source)
+    if isinstance(request, Edit) and request.stem_file:
+        check_source(Path(request.stem_file))
     takes = request.takes if isinstance(request, Variations) else 1
     try:
         return Work(

@@ -3,8 +3,11 @@
 import os
 import pkgutil
 import signal
+import statistics
 import time
 import traceback
+from collections import deque
+from itertools import pairwise
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
@@ -13,10 +16,11 @@ from nexttake.bridge.protocol import Done, Error, Progress
 from nexttake.bridge.settings import Settings
 from nexttake.daemon.service.work import Runner, Work
 
-PROGRESS_INTERVAL = 0.1  # seconds
+POLL_INTERVAL, PROGRESS_INTERVAL = 0.005, 0.1  # seconds
 # By default OpenMP threads spin for milliseconds at each barrier. Beside a DAW that keeps a core busy, a job then
 # takes ten times as long. One variable is for GNU's runtime, the other for LLVM's and Intel's.
 SHORT_WAITS = {"GOMP_SPINCOUNT": "2000", "KMP_BLOCKTIME": "0"}
+OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}  # a job never touches the network
 CANCEL, QUIT = "cancel", "quit"
 
 
@@ -42,9 +46,37 @@ def cancelled() -> NexttakeError:
     return NexttakeError("The job was cancelled.", "cancelled")
 
 
+class Reporter:
+    """A job's `Report`. It is cheap enough to be called at every layer of a network."""
+
+    def __init__(self, job_id: str, pipe: Connection) -> None:
+        self._id, self._pipe, self._stage = job_id, pipe, ""
+        self._polled = self._sent = 0.0
+        self._marks: deque[tuple[float, float]] = deque(maxlen=64)  # when the fraction rose in this stage, and to what
+
+    def __call__(self, fraction: float, stage: str) -> None:
+        now, changed = time.monotonic(), stage != self._stage
+        if changed:
+            self._marks.clear()
+        if changed or fraction > self._marks[-1][1]:
+            self._marks.append((now, fraction))
+        if now > self._polled + POLL_INTERVAL:
+            self._polled = now
+            if self._pipe.poll():
+                raise cancelled() if self._pipe.recv() == CANCEL else SystemExit
+        if changed or now > self._sent + PROGRESS_INTERVAL:
+            self._sent, self._stage = now, stage
+            self._pipe.send(Progress(id=self._id, fraction=fraction, stage=stage, left=self._left(fraction)))
+
+    def _left(self, fraction: float) -> int | None:
+        """By the median pace, which neither a stage's set-up nor a jump over cached work disturbs."""
+        paces = [(later - then) / (more - less) for (then, less), (later, more) in pairwise(self._marks)]
+        return round(statistics.median(paces) * (1 - fraction)) if len(paces) > 2 else None
+
+
 def main(runner_name: str, settings: Settings, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the daemon says when to stop
-    for name, value in SHORT_WAITS.items():
+    for name, value in (SHORT_WAITS | OFFLINE).items():
         os.environ.setdefault(name, value)
     try:
         runner = _load(runner_name, settings, pipe)
@@ -71,18 +103,8 @@ def _load(runner_name: str, settings: Settings, pipe: Connection) -> Runner | No
 
 
 def _run(runner: Runner, work: Work, pipe: Connection) -> Done | Error:
-    reported = (0.0, "")
-
-    def report(fraction: float, stage: str) -> None:
-        nonlocal reported
-        if pipe.poll():
-            raise cancelled() if pipe.recv() == CANCEL else SystemExit
-        if time.monotonic() > reported[0] + PROGRESS_INTERVAL or stage != reported[1]:
-            reported = time.monotonic(), stage
-            pipe.send(Progress(id=work.request.id, fraction=fraction, stage=stage))
-
     try:
-        for take in runner.run(work, report):
+        for take in runner.run(work, Reporter(work.request.id, pipe)):
             pipe.send(take)
     except (EOFError, ConnectionError):
         raise

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from nexttake.daemon.audio.arrays import Complexes, Floats
-from nexttake.daemon.pco_mamba.kernels.lanes import kernel
+from nexttake.daemon.kernels.lanes import kernel
 from nexttake.daemon.pco_mamba.networks.listener import ComplexBands
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 from nexttake.daemon.audio.arrays import Floats, Ints
-from nexttake.daemon.pco_mamba.kernels.lanes import WIDTH, kernel, load, scratch, silu, store
-from nexttake.daemon.pco_mamba.kernels.matmul import multiply, panels
+from nexttake.daemon.kernels.lanes import WIDTH, kernel, load, scratch, silu, store
+from nexttake.daemon.kernels.matmul import multiply, panels
 from nexttake.daemon.pco_mamba.kernels.mixer import mix, normalise, packed
 from nexttake.daemon.pco_mamba.networks.composer import Composer, Head
 

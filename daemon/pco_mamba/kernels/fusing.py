@@ -2,8 +2,8 @@
 
 from torch import nn
 
+from nexttake.daemon.kernels.matmul import FusedLinear
 from nexttake.daemon.pco_mamba.kernels.bands import FusedBands
-from nexttake.daemon.pco_mamba.kernels.matmul import FusedLinear
 from nexttake.daemon.pco_mamba.kernels.mixer import FusedMamba
 from nexttake.daemon.pco_mamba.networks import Network
 from nexttake.daemon.pco_mamba.networks.listener import ComplexBands

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from nexttake.daemon.audio.arrays import Floats
-from nexttake.daemon.pco_mamba.kernels import lanes
-from nexttake.daemon.pco_mamba.kernels.lanes import WIDTH, kernel, load, peek, scratch, store
-from nexttake.daemon.pco_mamba.kernels.matmul import aligned, multiply, panels, widened
+from nexttake.daemon.kernels import lanes
+from nexttake.daemon.kernels.lanes import WIDTH, kernel, load, peek, scratch, store
+from nexttake.daemon.kernels.matmul import aligned, multiply, panels, widened
 from nexttake.daemon.pco_mamba.networks.ssm import NORM_EPSILON, ComplexMamba, State
 
 SPAN = 128  # steps whose intermediate values fit in the second-level cache

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nexttake.bridge.errors import NexttakeError
-from nexttake.daemon.audio import destination, region, wav
+from nexttake.daemon.audio import destination, region, tape, wav
 from nexttake.daemon.audio.resample import Resampler
 from support import PHRASE, RATE
 
@@ -31,7 +31,7 @@ def loaded(path, start=0, end=None):
 
 @pytest.mark.parametrize(("container", "subtype"), FORMATS)
 def test_a_region_is_exact_and_a_truncated_file_is_refused(tmp_path, monkeypatch, container, subtype):
-    monkeypatch.setattr(region, "IN_MEMORY", 1000)
+    monkeypatch.setattr(tape, "IN_MEMORY", 1000)
     monkeypatch.setattr(region, "BLOCK", 5000)
     path = tmp_path / "no suffix"
     soundfile.write(path, AUDIO, RATE, subtype, format=container)

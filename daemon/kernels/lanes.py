@@ -108,12 +108,12 @@ def _unary(emit: Callable[[Any, Any], Any], result: Any = LANES) -> Any:
     return intrinsic(typed)
 
 
-def _choose(comparison: str) -> Callable[[Lanes, float], Lanes]:
+def _choose(comparison: str) -> Callable[[Lanes, Lanes | float], Lanes]:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         x, bound = _vectors(context, builder, signature, values)
         return builder.select(builder.fcmp_ordered(comparison, x, bound), x, bound)
 
-    return cast(Callable[[Lanes, float], Lanes], intrinsic(lambda typing, x, bound: (LANES(x, bound), lower)))
+    return cast(Callable[[Lanes, Lanes | float], Lanes], intrinsic(lambda typing, x, bound: (LANES(x, bound), lower)))
 
 
 def _power_of_two(builder: Any, whole: Any) -> Any:
@@ -121,10 +121,13 @@ def _power_of_two(builder: Any, whole: Any) -> Any:
     return builder.bitcast(builder.shl(exponent, INTEGERS([23] * WIDTH)), VECTOR)
 
 
-def _total(builder: Any, x: Any) -> Any:
-    for half in (16, 8, 4, 2, 1):
-        x = builder.fadd(x, builder.shuffle_vector(x, x, INTEGERS([lane ^ half for lane in range(WIDTH)])))
-    return builder.extract_element(x, INT(0))
+def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Callable[[Lanes], float]:
+    def emit(builder: Any, x: Any) -> Any:
+        for half in (16, 8, 4, 2, 1):
+            x = combine(builder, x, builder.shuffle_vector(x, x, INTEGERS([lane ^ half for lane in range(WIDTH)])))
+        return builder.extract_element(x, INT(0))
+
+    return cast(Callable[[Lanes], float], _unary(emit, types.float32))
 
 
 def _load(typing: Any, array: Any, row: Any, column: Any) -> Any:
@@ -153,7 +156,8 @@ load: Callable[[Floats, int, int], Lanes] = intrinsic(_load)
 store: Callable[[Floats, int, int, Lanes], None] = intrinsic(_store)
 peek: Callable[[Floats, int, int], float] = intrinsic(_peek)
 splat: Callable[[float], Lanes] = _unary(lambda builder, x: x)
-total: Callable[[Lanes], float] = _unary(_total, types.float32)
+total = _reduction(lambda builder, a, b: builder.fadd(a, b))
+greatest = _reduction(lambda builder, a, b: call_llvm(builder, "maxnum", a, b))
 rounded: Callable[[Lanes], Lanes] = _unary(lambda builder, x: call_llvm(builder, "rint", x))
 magnitude: Callable[[Lanes], Lanes] = _unary(lambda builder, x: call_llvm(builder, "fabs", x))
 power_of_two: Callable[[Lanes], Lanes] = _unary(_power_of_two)

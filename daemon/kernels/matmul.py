@@ -12,8 +12,8 @@ from numba.extending import intrinsic
 from torch import Tensor, nn
 
 from nexttake.daemon.audio.arrays import Floats
-from nexttake.daemon.pco_mamba.kernels import lanes
-from nexttake.daemon.pco_mamba.kernels.lanes import WIDTH, kernel
+from nexttake.daemon.kernels import lanes
+from nexttake.daemon.kernels.lanes import WIDTH, kernel
 
 # As many rows as leave their sums in registers.
 TILE = 8 if "+avx512f" in (config.CPU_FEATURES or binding.get_host_cpu_features().flatten()) else 3

@@ -12,6 +12,7 @@ class Purpose(IntEnum):
     RELEASES = 1
     HISS = 2
     ROOM = 3
+    VARIATION = 4
 
 
 def uniform(seed: int, purpose: Purpose, start: int, count: int) -> Floats:

@@ -1,0 +1,1 @@
+"""What the engines' compiled CPU kernels are built from."""

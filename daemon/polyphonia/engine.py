@@ -1,0 +1,115 @@
+"""Polyphonia end to end: separate, invert, edit, vocode, swap. Memory does not depend on the region's length."""
+
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import IO, Literal, NamedTuple
+
+import numpy as np
+import torch
+
+from nexttake.bridge import VERSION
+from nexttake.bridge.errors import NexttakeError
+from nexttake.daemon.audio.arrays import Frames
+from nexttake.daemon.audio.tape import Tape, scratch_tape
+from nexttake.daemon.models import stamp
+from nexttake.daemon.polyphonia import finishing, mel, separators, source, windows
+from nexttake.daemon.polyphonia.backbone import Backbone
+from nexttake.daemon.polyphonia.cache import Cache
+from nexttake.daemon.polyphonia.layers import fastest_dtype
+from nexttake.daemon.polyphonia.painting import Brief, Painter
+from nexttake.daemon.polyphonia.prompts import Prompts
+from nexttake.daemon.polyphonia.sampler import Method
+from nexttake.daemon.polyphonia.text import Encoded, TextEncoders
+
+SEPARATORS = {"demucs": separators.demucs, "unmix": separators.open_unmix}
+FINISHING_COST = 16  # of a take, in UNet rows
+
+# Called with the stage's fraction done.
+Progress = Callable[[float], None]
+
+
+class Order(NamedTuple):
+    prompts: Prompts
+    method: Method
+    seeds: list[int]
+    alone: bool = False  # the model hears the stem, not the mix
+    mask: Literal["irm", "norm"] = "irm"
+    output: Literal["swap", "mix"] = "swap"
+
+
+@lru_cache(maxsize=32)
+def _encoded(folder: Path, weights: str, prompts: Prompts) -> Encoded:
+    """The text encoders are half the checkpoint, and quick to map again, so they are not kept."""
+    encoded = TextEncoders(folder).encode(prompts)
+    gc.collect()
+    return encoded
+
+
+class Engine:
+    def __init__(self, device: torch.device, cache: Cache, dtype: torch.dtype | None = None) -> None:
+        self._device, self._cache, self._dtype = device, cache, dtype or fastest_dtype(device)
+        self._loaded: dict[str, tuple[Backbone, Painter]] = {}
+
+    @contextmanager
+    def separate(
+        self, mix: Frames, rate: int, stem: str, prior: str, weights: Path | None, progress: Progress
+    ) -> Iterator[Frames]:
+        """`weights` is None for the prior that needs none."""
+        facts, (frames, channels) = source.facts(mix, rate), mix.shape
+
+        def write(file: IO[bytes]) -> None:
+            separator = SEPARATORS[prior](weights, self._device) if weights else separators.naive
+            tape = Tape(file, channels)
+            for block in separators.separated(separator, mix, rate, stem, facts.deviation):
+                if not np.isfinite(block).all():
+                    raise NexttakeError(f"The {prior} separation is not finite; try another prior.", "failed")
+                tape.append(block)
+                progress(tape.shape[0] / frames)
+
+        with self._cache.open((VERSION, facts.digest, stem, prior, weights and stamp(weights)), write) as file:
+            yield Tape(file, channels)
+
+    def edit(
+        self, mix: Frames, stem: Frames, rate: int, order: Order, weights: Path, progress: Progress
+    ) -> Iterator[tuple[int, finishing.Block]]:
+        """Each take's blocks in turn, with the take's number."""
+        with ExitStack() as stack:
+            heard = source.prepared(mix, stem, rate, order.alone, stack.enter_context(scratch_tape(2)))
+            plan = windows.plan(heard.active | (order.output == "mix"))
+            version, takes = stamp(weights), len(order.seeds)
+            identity = VERSION, version, order.prompts.source, str(self._device), self._dtype
+            brief = Brief(
+                _encoded(weights, version, order.prompts), order.method, order.mask == "norm", order.seeds, identity
+            )
+            backbone, painter = self._load(weights, version)
+
+            frames, done = sum(window.size for window in plan), 0.0
+            total = frames * (order.method.steps * (1 + 2 * takes) + FINISHING_COST * takes)
+
+            def advance(work: float) -> None:
+                nonlocal done
+                done += work
+                progress(min(done / total, 1))
+
+            advance(0)
+            spectra = [stack.enter_context(scratch_tape(mel.BANDS)) for _ in order.seeds]
+            painter.paint(heard, plan, brief, spectra, advance)
+            for take, spectrum in enumerate(spectra):
+                with scratch_tape(1) as output:
+                    for audio in finishing.vocoded(backbone, spectrum, plan):
+                        output.append(audio)
+                        advance(FINISHING_COST * frames / (2 * len(plan)))
+                    for block in (finishing.whole if order.output == "mix" else finishing.swapped)(heard, output):
+                        advance(0)
+                        yield take, block
+
+    def _load(self, weights: Path, version: str) -> tuple[Backbone, Painter]:
+        if version not in self._loaded:
+            self._loaded.clear()
+            backbone = Backbone(weights, self._device, self._dtype)
+            self._loaded[version] = backbone, Painter(backbone, self._cache)
+            gc.collect()  # diffusers' own UNet, whose weights have been repacked
+        return self._loaded[version]

@@ -1,0 +1,113 @@
+"""The edit lane's jobs: files to the engine's arrays, and its blocks to files."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import groupby
+from pathlib import Path
+
+import torch
+
+from nexttake.bridge.errors import NexttakeError
+from nexttake.bridge.protocol import Edit, Take
+from nexttake.bridge.settings import Settings
+from nexttake.daemon import models
+from nexttake.daemon.audio import wav
+from nexttake.daemon.audio.arrays import Frames
+from nexttake.daemon.audio.region import Region, open_region
+from nexttake.daemon.polyphonia import prompts, source
+from nexttake.daemon.polyphonia.cache import Cache
+from nexttake.daemon.polyphonia.engine import Engine, Order
+from nexttake.daemon.polyphonia.sampler import Method
+from nexttake.daemon.service.work import Report, Work
+
+SHORTEST, LONGEST = 0.1, 3600  # seconds
+SEPARATING = 0.03  # of a job
+PART = "-part.wav"
+
+
+class EditJobs:
+    """Weights are looked for and loaded by the first job that needs them, so a download needs no restart."""
+
+    def __init__(self, device: torch.device, settings: Settings) -> None:
+        self._settings = settings
+        self._engine = Engine(device, Cache(settings.cache / "edits", settings.cache_gb * 1e9))
+
+    def run(self, work: Work, report: Report) -> Iterator[Take]:
+        request, latest = work.request, (0.0, "reading")
+        assert isinstance(request, Edit)
+
+        def note(fraction: float, stage: str) -> None:
+            nonlocal latest
+            report(*(latest := (fraction, stage)))
+
+        # One step of a network takes seconds on a CPU, so a cancel is looked for between its layers.
+        with torch.nn.modules.module.register_module_forward_pre_hook(lambda *_: report(*latest)), torch.no_grad():
+            yield from self._edit(work, request, note)
+
+    def _edit(self, work: Work, request: Edit, report: Report) -> Iterator[Take]:
+        assert request.seed is not None
+        stem = "file" if request.stem_file else prompts.separated_stem(request.stem)
+        alone = stem == "all" or request.focus == "stem"
+        blocks = frozenset(request.blocks.split(","))
+        order = Order(
+            prompts.build(request.target, alone, request.prompt, request.source_prompt),
+            Method(request.steps, request.guidance, request.strength, request.schedule, blocks),
+            [request.seed + take for take in range(request.takes)],
+            alone,
+            request.mask,
+            request.output,
+        )
+        with ExitStack() as stack:
+            mix = stack.enter_context(
+                open_region(Path(request.path), request.start, request.end, lambda: report(0, "reading"), LONGEST)
+            )
+            if mix.shape[0] < SHORTEST * mix.rate:
+                raise NexttakeError(f"The region is shorter than {SHORTEST} s; choose a longer one.")
+            weights = models.located(models.AUDIOLDM2, self._settings)
+            old = stack.enter_context(self._stem(request, stem, mix, report))
+            report(SEPARATING, "loading")
+            made = self._engine.edit(
+                mix, old, mix.rate, order, weights, lambda done: report(SEPARATING + (1 - SEPARATING) * done, "editing")
+            )
+            suffixes = [work.destination.suffix, PART][: 2 if request.output == "swap" else 1]
+            scores = {}
+            for take, numbered in groupby(made, lambda item: item[0]):
+                with ExitStack() as files:
+                    drafts = [files.enter_context(work.destination.writing(suffix, take)) for suffix in suffixes]
+                    agreement = weight = 0.0
+                    for draft in drafts:
+                        draft.write(wav.header(*mix.shape, mix.rate, mix.timeline, work.record(order.seeds[take])))
+                    for _, block in numbered:
+                        for draft, audio in zip(drafts, block.tracks, strict=True):
+                            draft.write(wav.samples(audio))
+                        agreement, weight = agreement + block.agreement[0], weight + block.agreement[1]
+                scores[take] = agreement / weight if weight else 0.0
+        for index, take in list(enumerate(sorted(scores, key=lambda take: -scores[take])))[work.first_take :]:
+            path, *part = map(str, work.destination.publish(*suffixes, slot=take))
+            details = {"part": next(iter(part), None), "seed": order.seeds[take], "melody": round(scores[take], 3)}
+            yield Take.model_validate({"id": request.id, "index": index, "path": path} | details)
+
+    @contextmanager
+    def _stem(self, request: Edit, stem: str, mix: Region, report: Report) -> Iterator[Frames]:
+        if request.stem_file:
+            path, end = Path(request.stem_file), request.start + mix.shape[0] / mix.rate
+            with open_region(
+                path, request.start, end, lambda: report(0, "reading"), LONGEST, may_end_early=True
+            ) as own:
+                if (own.rate, own.shape[1]) != (mix.rate, mix.shape[1]):
+                    wanted = f"{mix.rate} Hz with {mix.shape[1]} channels"
+                    raise NexttakeError(f"{path} differs from the mix in rate or channels; export it at {wanted}.")
+                if not source.is_in(own, mix, mix.rate):
+                    raise NexttakeError(
+                        f"{path} is not in the mix; export both from the same start, at the same level."
+                    )
+                yield own
+        elif stem == "all":
+            yield mix
+        else:
+            model = models.MODELS.get(request.prior)
+            weights = model and models.located(model, self._settings)
+            with self._engine.separate(
+                mix, mix.rate, stem, request.prior, weights, lambda done: report(SEPARATING * done, "separating")
+            ) as separated:
+                yield separated

@@ -70,5 +70,6 @@ def write_demucs(folder, **sizes):
     metadata = {"klass": "demucs.htdemucs.HTDemucs", "args": "[]", "kwargs": json.dumps(options)}
     folder.mkdir(exist_ok=True)
     weights = {key: value.half().contiguous() for key, value in HTDemucs(**options).state_dict().items()}
+    weights["decoder.3.conv_tr.weight"] *= 10  # or its stems would count as silent
     save_file(weights, folder / "955717e8.safetensors", metadata)
     return folder

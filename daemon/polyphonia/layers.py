@@ -19,7 +19,8 @@ def _one_dnn(weight: Tensor) -> bool:
 def fastest_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         return torch.float16
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    native = torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
 
 
 class Linear(nn.Module):
@@ -33,8 +34,8 @@ class Linear(nn.Module):
         if not self.packed:
             y = F.linear(x, self.weight, self.bias)
             return F.gelu(y) if gelu else y
-        activation = ("gelu", [], "none") if gelu else ("none", [], "")
-        out: Tensor = torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, *activation)
+        activation, variant = ("gelu", "none") if gelu else ("none", "")
+        out: Tensor = torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, activation, [], variant)
         return out
 
 

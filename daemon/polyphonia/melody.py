@@ -13,7 +13,7 @@ _CLASSES = F.one_hot((12 * (_HERTZ / 440).log2()).round().long() % 12) * ((_HERT
 
 def _chroma(audio: Tensor) -> Tensor:
     frames = torch.stft(audio, WINDOW, HOP, window=torch.hann_window(WINDOW), pad_mode="constant", return_complex=True)
-    return frames[:, :-1].abs().square().T @ _CLASSES.float()
+    return torch.matmul(frames[:, :-1].abs().square().T, _CLASSES.float())
 
 
 def agreement(part: Tensor, stem: Tensor) -> tuple[float, float]:

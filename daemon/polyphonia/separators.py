@@ -41,7 +41,8 @@ def demucs(folder: Path, device: torch.device) -> Separator:
         raise damaged(path, error) from error
 
     def separate(stereo: Tensor, stem: str) -> Tensor:
-        return apply_model(model, stereo[None].to(device), shifts=0)[0, model.sources.index(stem)].cpu()
+        stems: Tensor = apply_model(model, stereo[None].to(device), shifts=0)
+        return stems[0, model.sources.index(stem)].cpu()
 
     return separate
 

@@ -67,7 +67,7 @@ def is_in(stem: Frames, mix: Frames, rate: int) -> bool:
     shared = own = whole = 1e-30
     for start, stop in pieces(mix.shape[0], rate):
         a, b = (excerpt(x, start, stop).astype(np.float64).ravel() for x in (stem, mix))
-        shared, own, whole = shared + a @ b, own + a @ a, whole + b @ b
+        shared, own, whole = shared + float(a @ b), own + float(a @ a), whole + float(b @ b)
     luck = np.sqrt(whole / own / (50 * mix.shape[0] / rate))  # how far the rest may happen to resemble the stem
     return bool(shared / own > 1 - max(0.7, 3 * luck))
 

@@ -28,7 +28,7 @@ class Resnet(nn.Module):
     def forward(self, x: Tensor, time: Tensor) -> Tensor:
         y: Tensor = self.conv1(F.silu(self.norm1(x), inplace=True)).add_(self.time(time)[..., None, None])
         y = self.conv2(F.silu(self.norm2(y), inplace=True))
-        return y.add_(self.shortcut(x))
+        return torch.add(y, self.shortcut(x), out=y)
 
 
 class Transformer(nn.Module):
@@ -55,7 +55,7 @@ class Transformer(nn.Module):
         normed = self.norm3(y)
         y += self.down(self.gate(normed, gelu=True).mul_(self.value(normed)))
         y = self.leave(y).view(len(x), *x.shape[2:], -1).permute(0, 3, 1, 2)
-        return y.add_(x)
+        return torch.add(y, x, out=y)
 
 
 class Stage(nn.Module):
@@ -68,10 +68,10 @@ class Stage(nn.Module):
         self.transformers = nn.ModuleList(Transformer(layer, name, i) for i, layer in enumerate(layers))
 
     def forward(self, x: Tensor, time: Tensor, run: Pass, rows: int) -> Tensor:
-        x = self.resnet(x, time)
+        y: Tensor = self.resnet(x, time)
         for transformer in self.transformers:
-            x = transformer(x, run, rows)
-        return x
+            y = transformer(y, run, rows)
+        return y
 
 
 class Block(nn.Module):

@@ -20,7 +20,8 @@ POLL_INTERVAL, PROGRESS_INTERVAL = 0.005, 0.1  # seconds
 # By default OpenMP threads spin for milliseconds at each barrier. Beside a DAW that keeps a core busy, a job then
 # takes ten times as long. One variable is for GNU's runtime, the other for LLVM's and Intel's.
 SHORT_WAITS = {"GOMP_SPINCOUNT": "2000", "KMP_BLOCKTIME": "0"}
-OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}  # a job never touches the network
+# A job never touches the network, and its progress is its own to report.
+OFFLINE = dict.fromkeys(["HF_HUB_OFFLINE", "HF_HUB_DISABLE_TELEMETRY", "HF_HUB_DISABLE_PROGRESS_BARS"], "1")
 CANCEL, QUIT = "cancel", "quit"
 
 

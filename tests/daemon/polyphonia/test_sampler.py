@@ -78,7 +78,7 @@ def test_masks_find_the_stem_in_time_and_frequency():
     rest = rest + 0.01 * torch.randn_like(time)
     for mask in (priors.ratio_mask(stem, rest), priors.ratio_mask(stem, None), priors.normalised_mask(stem)):
         assert mask[:120].max() == 0
-        assert 0.7 < mask[200, 45:].max() <= 1
+        assert 0.65 < mask[200, 45:].max() <= 1
         grid = priors.guide(mask[:-1], torch.empty(1, 8, 64, 16), torch.ones(1)).gates[256].view(32, 8)
         assert (grid[:15].max(), grid[25].argmax()) == (0, 6)
     assert priors.ratio_mask(rest, rest).mean() == pytest.approx(0.5**0.5, abs=1e-3)

@@ -234,6 +234,9 @@ class Edit(EditOptions, FileJob):
     name, suffixes = "edit", (".wav",)
     stem: Words = Field(description="vocals, drums, bass, another instrument's name, or all for a lone track.")
     target: Words = Field(description="The new instrument, such as 'a smooth violin'.")
+    extent: Annotated[Literal["region", "file"], BeforeValidator(_folded)] = Field(
+        "region", description="How long the take is: region, or file, with the edit spliced into the whole source."
+    )
     preset: PresetName = None
 
 
@@ -273,6 +276,8 @@ class Preset(Reply):
     preset: str
     request: str
     description: str
+    stem: str | None = None
+    target: str | None = None
 
 
 class JobReply(Reply):

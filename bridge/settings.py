@@ -12,7 +12,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.protocol import explained
 
-ENVIRONMENT_PREFIX = "NEXTTAKE_"
+ENVIRONMENT_PREFIX, CONFIG = "NEXTTAKE_", "config.toml"
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 
 
@@ -56,7 +56,7 @@ class Settings(BaseSettings):
         where = f" (from a flag or a {ENVIRONMENT_PREFIX} variable)"
         try:
             given = cls(**{name: value for name, value in flags.items() if value is not None})
-            config = given.home / "config.toml"
+            config = given.home / CONFIG
             if not config.is_file():
                 return given
             where = f" in {config}"
@@ -69,6 +69,12 @@ class Settings(BaseSettings):
 
     def environment(self) -> dict[str, str]:
         return {ENVIRONMENT_PREFIX + name.upper(): str(value) for name, value in self}
+
+    def overrides(self) -> dict[str, str]:
+        """The variables for what was set, less what config.toml sets: that stays in the user's hands."""
+        filed = read_toml(config) if (config := self.home / CONFIG).is_file() else {}
+        names = {ENVIRONMENT_PREFIX + name.upper() for name in self.model_fields_set - filed.keys() | {"home"}}
+        return {name: value for name, value in self.environment().items() if name in names}
 
     def make_home(self) -> Path:
         try:

@@ -31,13 +31,20 @@ def _read(path: Path, request: str) -> tuple[str, dict[str, Any]]:
     return description, PRESET_OPTIONS[request].checked(values, f" in {path}").model_dump(exclude_unset=True)
 
 
+def _find(name: str, own: Path) -> Path:
+    files = _files(own)
+    if path := files.get(name.casefold().removesuffix(".toml")):
+        return path
+    raise NexttakeError(f"There is no preset {name!r}; choose from {', '.join(sorted(files))}.")
+
+
+def request_of(name: str, own: Path) -> str:
+    return _requests(read_toml(_find(name, own)))[0]
+
+
 def options(name: str, request: str, own: Path) -> dict[str, Any]:
     """What the preset sets, for a request of that name."""
-    files = _files(own)
-    path = files.get(name.casefold().removesuffix(".toml"))
-    if path is None:
-        raise NexttakeError(f"There is no preset {name!r}; choose from {', '.join(sorted(files))}.")
-    return _read(path, request)[1]
+    return _read(_find(name, own), request)[1]
 
 
 def listing(own: Path) -> Iterator[Preset]:
@@ -45,6 +52,7 @@ def listing(own: Path) -> Iterator[Preset]:
     for name, path in sorted(_files(own).items()):
         try:
             for request in _requests(read_toml(path)):
-                yield Preset(preset=name, request=request, description=_read(path, request)[0])
+                description, values = _read(path, request)
+                yield Preset.model_validate(values | {"preset": name, "request": request, "description": description})
         except NexttakeError as error:
             yield Preset(preset=name, request="invalid", description=error.message)

@@ -1,1 +1,1 @@
-"""The home of the REAPER actions, as package data."""
+"""The REAPER actions, as package data, and their installation."""

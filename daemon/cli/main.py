@@ -9,7 +9,7 @@ import click
 from nexttake.bridge import VERSION
 from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.settings import Settings
-from nexttake.daemon.cli import making, managing, weights
+from nexttake.daemon.cli import making, managing, reaper, watching, weights
 from nexttake.daemon.cli.options import with_settings
 
 EXIT_CODES = {"invalid": 2, "unknown": 2, "cancelled": 130}
@@ -40,7 +40,7 @@ def bench(settings: Settings, prompt: Path | None, rounds: int, only: str | None
             click.echo(line)
 
 
-for command in [*making.COMMANDS, *managing.COMMANDS, weights.manage_models]:
+for command in [*making.COMMANDS, *managing.COMMANDS, weights.manage_models, reaper.install_reaper, watching.watch]:
     nexttake.add_command(command)
 
 

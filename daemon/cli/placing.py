@@ -10,7 +10,7 @@ from nexttake.bridge.protocol import Take
 RECORD = re.compile(rb'\{"nexttake": [ -~]*\}')
 
 
-def _record(path: Path) -> bytes | None:
+def record(path: Path) -> bytes | None:
     if not path.is_file():
         return None
     with path.open("rb") as file:
@@ -24,14 +24,14 @@ def is_among(path: Path, files: list[Path]) -> bool:
 
 def move_onto(take: Take, out: Path, sources: list[Path]) -> Take:
     """Its MIDI or part follows only onto a free name, or onto that of the very take that is being replaced."""
-    made, replaced, moved = Path(take.path), _record(out), {"path": str(out)}
+    made, replaced, moved = Path(take.path), record(out), {"path": str(out)}
     if made == out:
         return take
     made.replace(out)
     for key, companion in (("midi", take.midi), ("part", take.part)):
         if companion and companion != take.path:
             beside = out.with_name(out.stem + Path(companion).name.removeprefix(made.stem))
-            if not beside.exists() or (replaced and _record(beside) == replaced and not is_among(beside, sources)):
+            if not beside.exists() or (replaced and record(beside) == replaced and not is_among(beside, sources)):
                 moved[key] = str(Path(companion).replace(beside))
             else:
                 click.echo(f"{beside} was left as it is; the take's own is {companion}", err=True)

@@ -91,6 +91,8 @@ class UNet(nn.Module):
         self.down: Any = nn.ModuleList(Block(block, "down") for block in unet.down_blocks)
         self.mid = Block(unet.mid_block, "mid")
         self.up: Any = nn.ModuleList(Block(block, "up") for block in unet.up_blocks)
+        for kept in self.parameters():  # or these few would keep the whole checkpoint mapped
+            kept.data = kept.data.clone()
 
     def context(self, conditioning: Conditioning) -> Context:
         return {layer: layer.fold(conditioning) for layer in self.modules() if isinstance(layer, CrossAttention)}

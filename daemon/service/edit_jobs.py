@@ -12,8 +12,10 @@ from nexttake.bridge.protocol import Edit, Take
 from nexttake.bridge.settings import Settings
 from nexttake.daemon import models
 from nexttake.daemon.audio import wav
-from nexttake.daemon.audio.arrays import Frames
+from nexttake.daemon.audio.arrays import Floats, Frames
 from nexttake.daemon.audio.region import Region, open_region
+from nexttake.daemon.audio.splice import spliced
+from nexttake.daemon.polyphonia.finishing import Block
 from nexttake.daemon.polyphonia import prompts, source
 from nexttake.daemon.polyphonia.cache import Cache
 from nexttake.daemon.polyphonia.engine import Engine, Order
@@ -23,6 +25,28 @@ from nexttake.daemon.service.work import Report, Work
 SHORTEST, LONGEST = 0.1, 3600  # seconds
 SEPARATING = 0.03  # of a job
 PART = "-part.wav"
+
+
+def _write(
+    work: Work, slot: int, seed: int, suffixes: list[str], whole: Region, region: Region, blocks: Iterator[Block]
+) -> float:
+    """Drafts one take, and returns its melody score."""
+    agreements, start = [], region.timeline - whole.timeline
+
+    def tracks() -> Iterator[list[Floats]]:
+        for block in blocks:
+            agreements.append(block.agreement)
+            yield block.tracks
+
+    with ExitStack() as stack:
+        drafts = [stack.enter_context(work.destination.writing(suffix, slot)) for suffix in suffixes]
+        for draft in drafts:
+            draft.write(wav.header(*whole.shape, whole.rate, whole.timeline, work.record(seed)))
+        for audio in spliced(whole, start, start + region.shape[0], whole.rate, tracks(), len(drafts)):
+            for draft, track in zip(drafts, audio, strict=True):
+                draft.write(wav.samples(track))
+    agreement, weight = map(sum, zip(*agreements, strict=True))
+    return agreement / weight if weight else 0.0
 
 
 class EditJobs:
@@ -63,6 +87,9 @@ class EditJobs:
             )
             if mix.shape[0] < SHORTEST * mix.rate:
                 raise NexttakeError(f"The region is shorter than {SHORTEST} s; choose a longer one.")
+            whole = mix
+            if request.extent == "file":
+                whole = stack.enter_context(open_region(Path(request.path), 0, None, lambda: report(0, "reading")))
             weights = models.located(models.AUDIOLDM2, self._settings)
             old = stack.enter_context(self._stem(request, stem, mix, report))
             report(SEPARATING, "loading")
@@ -70,18 +97,10 @@ class EditJobs:
                 mix, old, mix.rate, order, weights, lambda done: report(SEPARATING + (1 - SEPARATING) * done, "editing")
             )
             suffixes = [work.destination.suffix, PART][: 2 if request.output == "swap" else 1]
-            scores = {}
-            for take, numbered in groupby(made, lambda item: item[0]):
-                with ExitStack() as files:
-                    drafts = [files.enter_context(work.destination.writing(suffix, take)) for suffix in suffixes]
-                    agreement = weight = 0.0
-                    for draft in drafts:
-                        draft.write(wav.header(*mix.shape, mix.rate, mix.timeline, work.record(order.seeds[take])))
-                    for _, block in numbered:
-                        for draft, audio in zip(drafts, block.tracks, strict=True):
-                            draft.write(wav.samples(audio))
-                        agreement, weight = agreement + block.agreement[0], weight + block.agreement[1]
-                scores[take] = agreement / weight if weight else 0.0
+            scores = {
+                take: _write(work, take, order.seeds[take], suffixes, whole, mix, (block for _, block in numbered))
+                for take, numbered in groupby(made, lambda item: item[0])
+            }
         for index, take in list(enumerate(sorted(scores, key=lambda take: -scores[take])))[work.first_take :]:
             path, *part = map(str, work.destination.publish(*suffixes, slot=take))
             details = {"part": next(iter(part), None), "seed": order.seeds[take], "melody": round(scores[take], 3)}

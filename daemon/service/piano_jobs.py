@@ -36,8 +36,9 @@ class PianoJobs:
             raise NexttakeError(f"{request.path} is MIDI already; name an audio file.")
         with open_region(Path(request.path), request.start, request.end, lambda: report(0, "listening")) as region:
             notes = self._engine.transcribe(region, region.rate, lambda done: report(done, "listening"))
+            seconds = region.shape[0] / region.rate
         with destination.writing(destination.suffix) as file:
-            file.write(midi.encoded(notes, region.shape[0] / region.rate, work.record()))
+            file.write(midi.encoded(notes, seconds, work.record()))
         (path,) = destination.publish(destination.suffix)
         return Take(id=request.id, index=0, path=str(path), midi=str(path))
 

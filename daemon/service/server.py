@@ -1,4 +1,4 @@
-"""The daemon's process: one for each home folder, listening on a loopback UDP port."""
+"""The daemon's process: one for each home folder, listening on a loopback UDP port and on its spool folder."""
 
 import asyncio
 import logging
@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 from nexttake.bridge import VERSION, osc
 from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.settings import Settings
+from nexttake.daemon.service import spool
 from nexttake.daemon.service.dispatcher import Dispatcher
 from nexttake.daemon.service.journal import Address, Journal
 
@@ -52,13 +53,20 @@ def serve(settings: Settings, quiet: bool) -> None:
 
 async def _listen(settings: Settings, journal: Journal, link: socket.socket) -> None:
     loop, receiver = asyncio.get_running_loop(), _Receiver()
-    receiver.dispatcher = dispatcher = Dispatcher(settings, journal, lambda *datagram: transport.sendto(*datagram))
+    folder = spool.Spool(settings.home / "spool")
+
+    def send(packet: bytes, address: Address) -> None:
+        (folder.send if address[0].startswith(spool.HOST_PREFIX) else transport.sendto)(packet, address)
+
+    receiver.dispatcher = dispatcher = Dispatcher(settings, journal, send)
     transport, _ = await loop.create_datagram_endpoint(lambda: receiver, sock=link)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(dispatcher.stopping.set))
     dispatcher.start()
     log.info("nexttake %s listens on %s:%d", VERSION, osc.HOST, settings.port)
+    spooling = asyncio.create_task(folder.serve(dispatcher.receive))
     await dispatcher.stopping.wait()
+    spooling.cancel()
     await dispatcher.stop()
     log.info("Stopped")
     transport.close()

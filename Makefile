@@ -25,7 +25,7 @@ lint: $(INSTALLED)
 	mkdir -p build/types/nexttake
 	for package in $(PACKAGES); do ln -sfn ../../../$$package build/types/nexttake/$$package; done
 	MYPYPATH=build/types $(BIN)/mypy --strict -p nexttake
-	luacheck reaper_scripts
+	luacheck reaper_scripts tests docs
 
 wheel-test: $(INSTALLED)
 	rm -rf dist build/lib

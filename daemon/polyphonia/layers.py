@@ -40,13 +40,15 @@ class Linear(nn.Module):
 
 
 class Conv(nn.Module):
+    """A square convolution, for images turned on their side."""
+
     def __init__(self, layer: nn.Conv2d) -> None:
         super().__init__()
-        weight = layer.weight.contiguous(memory_format=torch.channels_last)
+        weight = layer.weight.mT.contiguous(memory_format=torch.channels_last)
         self.packed, self.bias = _one_dnn(weight), None if layer.bias is None else layer.bias.clone()
         self.padding, self.stride = list(map(int, layer.padding)), list(layer.stride)
         if self.packed:
-            typical = [2, layer.in_channels, 64, 8]
+            typical = [2, layer.in_channels, 8, 64]
             weight = torch.ops.mkldnn._reorder_convolution_weight(weight, self.padding, self.stride, [1, 1], 1, typical)
         self.weight = weight
 

@@ -71,7 +71,7 @@ class Sampler:
     def edit(self, z: Tensor, inversion: Inversion, target: Context, guide: Guide) -> Iterator[Tensor]:
         """Yields the takes' latents after each step. The caller may change one in place before the next step."""
         method, unet = self._method, self._unet
-        guide = Guide(*({size: x.to(unet.device, unet.dtype) for size, x in part.items()} for part in guide))
+        guide = unet.arranged(guide, z.shape[3])
         for done, (i, step) in enumerate(reversed(list(enumerate(self._steps)))):
             record = inversion.records.get(i, [])
             if not record:

@@ -1,7 +1,8 @@
 """AudioLDM 2's UNet, rebuilt for inference from diffusers' own module.
 
-Everything stays channels-last, a prompt's keys and values are computed once, and the guidance rows share all the
-work before the first cross-attention.
+A prompt's keys and values are computed once, and the guidance rows share all the work before the first cross-attention.
+Images stay channels-last and lie on their side, with time as their width: convolution kernels work along the width,
+and the deepest grid has only two bands.
 """
 
 from typing import Any
@@ -10,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nexttake.daemon.polyphonia.attention import Conditioning, Context, CrossAttention, Pass, SelfAttention
+from nexttake.daemon.polyphonia.attention import Conditioning, Context, CrossAttention, Guide, Pass, SelfAttention
 from nexttake.daemon.polyphonia.layers import Conv, Linear
 
 
@@ -97,6 +98,20 @@ class UNet(nn.Module):
     def context(self, conditioning: Conditioning) -> Context:
         return {layer: layer.fold(conditioning) for layer in self.modules() if isinstance(layer, CrossAttention)}
 
+    def arranged(self, guide: Guide, bands: int) -> Guide:
+        """From time-major grids to the order of the queries here, for latents with so many bands."""
+
+        def band_major(grids: dict[int, Tensor]) -> dict[int, Tensor]:
+            return {
+                size: grid.view(-1, bands >> level, grid.shape[1])
+                .transpose(0, 1)
+                .flatten(0, 1)
+                .to(self.device, self.dtype)
+                for level, (size, grid) in enumerate(sorted(grids.items(), reverse=True), 1)
+            }
+
+        return Guide(*map(band_major, guide))
+
     def forward(self, z: Tensor, timestep: int, run: Pass, record_only: bool = False) -> Tensor:
         """The predicted noise: all the takes in `z` for each row of the conditioning.
 
@@ -104,7 +119,7 @@ class UNet(nn.Module):
         """
         rows = len(z) * len(next(iter(run.context.values())).keys)
         time = F.silu(self.time_embedding(self.time_proj(z.new_full((1,), timestep)).to(self.dtype)))
-        x: Tensor = self.enter(z.to(self.dtype))
+        x: Tensor = self.enter(z.mT.to(self.dtype))
         skips = [x]
         for block in self.down:
             for stage in block.stages:
@@ -121,4 +136,4 @@ class UNet(nn.Module):
             if block.resample:
                 x = block.resample(F.interpolate(x, skips[-1].shape[2:]))
         noise: Tensor = self.leave(F.silu(self.norm(x)))
-        return noise.float()
+        return noise.mT.float()

@@ -75,7 +75,8 @@ def test_ardour(daemon, environment, prompt):
           start = answers({{ samples = 1001 }}),
           length = answers({{ samples = 100000 }}),
         }})
-        local regions = answers({{ regionlist = answers({{ iter = coroutine.wrap(function() coroutine.yield(region) end) }}) }})
+        local once = coroutine.wrap(function() coroutine.yield(region) end)
+        local regions = answers({{ regionlist = answers({{ iter = once }}) }})
         Editor, ardour = answers({{ get_selection = {{ regions = regions }} }}), print
         {action}
         factory()()""")

@@ -13,7 +13,7 @@ BLOCK = 2**18
 def spliced(
     whole: Frames, start: int, stop: int, rate: int, blocks: Iterable[list[Floats]], count: int
 ) -> Iterator[list[Floats]]:
-    """Each block has `count` tracks: the take, which is the source outside the region, then any that are silent there."""
+    """Blocks have `count` tracks: the take, which is the source outside the region, then any that are silent there."""
 
     def untouched(first: int, last: int) -> Iterator[list[Floats]]:
         for position in range(first, last, BLOCK):

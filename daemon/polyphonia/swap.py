@@ -64,7 +64,8 @@ def part_mask(output: Tensor, rest: Tensor, stem: Tensor) -> Tensor:
     heard, known, old = (_smooth(_smooth(_power(x), 2), 1, -2) + TINY for x in (output, rest, stem))
     beyond = 1 / (1 + (SUBTRACTION * _accompaniment(heard, known, old) / heard) ** 2)
     register, rival = (_smooth(_smooth(x, 40), 3, -2) for x in (old, known))
-    return torch.mul(beyond, register / (register + RIVALRY * rival))
+    mask: Tensor = beyond * register / (register + RIVALRY * rival)
+    return mask
 
 
 def with_top_octave(part: Tensor) -> Tensor:

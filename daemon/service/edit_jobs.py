@@ -15,10 +15,10 @@ from nexttake.daemon.audio import wav
 from nexttake.daemon.audio.arrays import Floats, Frames
 from nexttake.daemon.audio.region import Region, open_region
 from nexttake.daemon.audio.splice import spliced
-from nexttake.daemon.polyphonia.finishing import Block
 from nexttake.daemon.polyphonia import prompts, source
 from nexttake.daemon.polyphonia.cache import Cache
 from nexttake.daemon.polyphonia.engine import Engine, Order
+from nexttake.daemon.polyphonia.finishing import Block
 from nexttake.daemon.polyphonia.sampler import Method
 from nexttake.daemon.service.work import Report, Work
 

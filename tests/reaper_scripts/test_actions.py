@@ -248,7 +248,7 @@ def test_the_jobs_window_shows_progress_and_cancels(reaper, prompt, daemon):
     [
         ('world.action("Edit stem")', "Nothing is selected"),
         (
-            'api.AddMediaItemToTrack(track).selected = true; track.items[1].D_LENGTH = 1; world.action("Continue piano")',
+            'world.item(track, prompt).takes = {}; world.action("Continue piano")',
             "empty",
         ),
         ('api.CreateNewMIDIItemInProj(track, 0, 1).selected = true; world.action("Edit stem")', "needs audio"),
@@ -319,7 +319,8 @@ def test_luas_codecs_survive_damage_and_any_text(reaper):
           local packet = osc.pack("take", { text, number })
           assert(osc.unpack(packet)[1] == text and tonumber(osc.unpack(packet)[2]) == number)
           local at = math.random(#packet)
-          local damaged = packet:sub(1, at - 1) .. string.char(math.random(0, 255)) .. packet:sub(at + 1, math.random(60))
+          local byte = string.char(math.random(0, 255))
+          local damaged = packet:sub(1, at - 1) .. byte .. packet:sub(at + 1, math.random(60))
           world.refused = world.refused + (osc.unpack(damaged) and 0 or 1)
         end"""
     )

@@ -56,7 +56,7 @@ def _accompaniment(heard: Tensor, known: Tensor, old: Tensor) -> Tensor:
         slope = ((mean_xy - mean_x * mean_y + 0.1) / ((mean_xx - mean_x**2).clamp(min=0) + 0.1)).clamp(0.3, 1)
         fitted = mean_y + slope * (x - mean_x)
         weight = trust * (2 * (fitted - y + 1)).sigmoid()
-    return fitted.exp() * (known > 2 * TINY)
+    return torch.exp(fitted) * (known > 2 * TINY)
 
 
 def part_mask(output: Tensor, rest: Tensor, stem: Tensor) -> Tensor:

@@ -9,15 +9,15 @@ from contextlib import suppress
 from nexttake.bridge import osc
 from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.protocol import (
-    PREFIX,
     REPLIES,
     Accepted,
     Cancel,
     Done,
     Error,
-    FileJob,
-    JobReply,
+    Gesture,
+    Job,
     Ping,
+    Played,
     Progress,
     Repeat,
     Reply,
@@ -62,10 +62,15 @@ class Client:
             time.sleep(0.01)
         return state
 
-    def takes(self, job: FileJob) -> list[Take]:
+    def send(self, gesture: Gesture) -> None:
+        """A note or a control, which gets no answer."""
+        with socket.socket(type=socket.SOCK_DGRAM) as link:
+            link.sendto(osc.pack(gesture, exact=True), (osc.HOST, self.settings.port))
+
+    def takes(self, job: Job) -> list[Take]:
         return [reply for reply in self.run(job) if isinstance(reply, Take)]
 
-    def run(self, job: FileJob) -> Iterator[JobReply]:
+    def run(self, job: Job) -> Iterator[Reply]:
         """Start the daemon if need be, and yield the job's replies, each take once and in order. Raises its error."""
         self.start()
         accepted, delivered = False, 0
@@ -82,7 +87,7 @@ class Client:
                     case Take() if reply.index == delivered:
                         delivered += 1
                         yield reply
-                    case Progress():
+                    case Progress() | Played():
                         yield reply
             else:
                 if request is job:
@@ -117,6 +122,6 @@ class Client:
                     link.send(packet)
                     continue
                 for raw in osc.unpack(received):
-                    if raw.address.removeprefix(PREFIX) in REPLIES:
+                    if osc.route(raw.address)[0] in REPLIES:
                         silences = 0
                         yield osc.parse(raw, REPLIES)

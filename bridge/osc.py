@@ -14,7 +14,7 @@ from pythonosc.osc_message_builder import OscMessageBuilder
 from pythonosc.parsing import osc_types
 
 from nexttake.bridge.errors import NexttakeError
-from nexttake.bridge.protocol import PREFIX, REQUESTS, Message, Ping, Repeat
+from nexttake.bridge.protocol import PREFIX, REQUESTS, Control, Message, OfSession, Ping, Repeat, SessionControls
 
 HOST = "127.0.0.1"
 LARGEST_PACKET = 65_535
@@ -76,8 +76,20 @@ def _is_decimal(value: float) -> bool:
     return abs(value) < 2**24 and struct.pack("f", float(f"{value:.7g}")) == struct.pack("f", value)
 
 
+def route(address: str) -> tuple[str, dict[str, str]]:
+    """The name of an address's kind of message, and the fields that the address holds."""
+    name = address.removeprefix(PREFIX)
+    session, _, verb = name.removeprefix("session/").rpartition("/")
+    if not name.startswith("session/"):
+        return name, {}
+    if verb in SessionControls.model_fields:
+        return Control.name, {"session": session, "control": verb}
+    return f"session/{verb.lower()}", {"session": session}
+
+
 def parse(raw: Raw, kinds: Mapping[str, type[Kind]]) -> Kind:
-    kind = kinds.get(raw.address.removeprefix(PREFIX))
+    name, addressed = route(raw.address)
+    kind = kinds.get(name)
     if raw.fault:
         raise NexttakeError(raw.fault)
     if kind is None:
@@ -91,13 +103,13 @@ def parse(raw: Raw, kinds: Mapping[str, type[Kind]]) -> Kind:
         if key in fields:
             raise NexttakeError(f"{key[:80]} is given twice; send it once.")
         fields[key] = pairs[2 * i + 1]
-    return kind.checked(fields)
+    return kind.checked(fields | addressed)
 
 
 def salvage(raw: Raw) -> tuple[str, int | None]:
     """The id and the reply port of a request that cannot be parsed, so that its error still reaches the client."""
     job_id, port = "", None
-    kind = REQUESTS.get(raw.address.removeprefix(PREFIX))
+    kind = REQUESTS.get(route(raw.address)[0])
     if kind is None or "id" in kind.model_fields:
         with suppress(NexttakeError, IndexError):
             job_id = Repeat.checked({"id": raw.values[0]}).id
@@ -110,7 +122,10 @@ def pack(message: Message, exact: bool = False) -> bytes:
     """Only i, f and s are used. A number that 32 bits cannot hold goes as text, and with `exact` every float does."""
     fields = message.model_dump(exclude_unset=True, exclude_none=True)
     values = [fields.pop(name) for name in message.arguments()]
-    builder = OscMessageBuilder(PREFIX + message.name)
+    name = message.name
+    if isinstance(message, OfSession):
+        name = f"session/{fields.pop('session')}/{fields.pop('control', name.removeprefix('session/'))}"
+    builder = OscMessageBuilder(PREFIX + name)
     for value in values + [item for pair in fields.items() for item in pair]:
         if (isinstance(value, int) and abs(value) >= 2**31) or (isinstance(value, float) and exact):
             value = repr(value)

@@ -6,7 +6,7 @@ A message's required fields are its OSC arguments, in order. The others follow a
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, NoReturn, Self
 
 from pydantic import (
     AfterValidator,
@@ -18,6 +18,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic._internal._model_construction import ModelMetaclass
 
 from nexttake.bridge.errors import Code, NexttakeError
 from nexttake.bridge.scales import pitch_classes
@@ -47,6 +48,12 @@ def _key(name: str) -> str:
     return name
 
 
+def _session_name(name: str) -> str:
+    if "/" in name or not name.isprintable():
+        raise ValueError("a session's name is part of its address, so it should have no / or control character")
+    return name
+
+
 def _blocks(text: str) -> str:
     names = set(text.lower().replace(",", " ").split())
     if not names or names - {"down", "mid", "up"}:
@@ -57,10 +64,22 @@ def _blocks(text: str) -> str:
 Words = Annotated[str, Field(max_length=500), AfterValidator(str.strip)]
 Name = Annotated[str, Field(min_length=1, max_length=256), BeforeValidator(_as_text)]
 PresetName = Annotated[Name | None, Field(description="A preset, for the options that are not given.")]
+SessionName = Annotated[Name, AfterValidator(_session_name)]
 FullPath = Annotated[str, Field(max_length=4096), AfterValidator(_full_path)]
 
 
-class Checked(BaseModel):
+class _Absent:
+    def __get__(self, *_: object) -> NoReturn:
+        raise AttributeError
+
+
+class _WithoutRegister(ModelMetaclass):
+    """`register` is the musician's word, but pydantic would take ABCMeta's method of that name for its default."""
+
+    register = _Absent()  # type: ignore[assignment]
+
+
+class Checked(BaseModel, metaclass=_WithoutRegister):
     """Values from a user. `checked` turns what is wrong with them into one sentence."""
 
     model_config = ConfigDict(
@@ -149,13 +168,18 @@ class Cancel(Request):
     id: Name
 
 
-class FileJob(Request):
-    """A request that is journalled, and makes takes from a region of a file."""
+class Job(Request):
+    """A request that is journalled."""
 
-    suffixes: ClassVar[tuple[str, ...]]  # that `out` may have
+    suffixes: ClassVar[tuple[str, ...]] = (".wav",)  # that `out` may have
     id: Name
-    path: FullPath
     out: FullPath | None = Field(None, description="File or folder for the result; by default, beside the source.")
+
+
+class FileJob(Job):
+    """A job on a region of a file."""
+
+    path: FullPath
     start: float = Field(0, ge=0, description="Where the region starts in the source, in seconds.")
     end: float | None = Field(None, gt=0, description="Where it ends; by default, with the source.")
 
@@ -173,25 +197,39 @@ class Variations(Checked):
     takes: int = Field(1, ge=1, le=MOST_TAKES, description="How many different takes to make.")
 
 
-class ContinueOptions(Variations):
+class Controls(Checked):
+    """What steers the piano, in a continuation and in a session alike."""
+
     temperature: float = Field(1.0, ge=0.1, le=2, description="Lower is safer, higher is more adventurous.")
     style: Annotated[Literal["any", "classical", "pop"], BeforeValidator(_folded)] = Field(
         "any", description="any, classical or pop."
     )
     density: float | None = Field(None, ge=0.5, le=30, description="Notes a second; by default, the prompt's.")
+    loudness: float = Field(0, ge=-60, le=60, description="MIDI velocity above the prompt's.")
+    register: float = Field(0, ge=-24, le=24, description="Semitones above the prompt's register.")
     key: Annotated[Name, AfterValidator(_key)] | None = Field(
         None, description="Keep to a scale, such as 'E major'; by default, lean to the prompt's notes."
     )
-    bpm: float | None = Field(None, ge=20, le=300, description="Play on a sixteenth-note grid from the take's start.")
+    bpm: float | None = Field(None, ge=20, le=300, description="Play on a sixteenth-note grid at this tempo.")
+    grid: float = Field(1, ge=0, le=1, description="The grid's strength.")
+    downbeat: float = Field(0, ge=-1e6, le=1e6, description="Seconds from the take's start, or from now, to a beat.")
     piano: Annotated[Name, BeforeValidator(_folded)] | None = Field(
-        None, description="fluidr3, salamander, splendid or tonejs; by default, the nearest to the prompt."
+        None, description="One of `nexttake pianos`; by default, the nearest to the prompt."
     )
+    room: float = Field(0, ge=-40, le=20, description="Decibels more reverberation than the prompt has.")
+    ending: float | None = Field(
+        None, ge=1, le=120, description="Wind down to a last chord over the take's last, or the next, so many seconds."
+    )
+
+
+class ContinueOptions(Controls, Variations):
+    pass
 
 
 class Continue(ContinueOptions, FileJob):
     """Continue the piano in an audio or MIDI file."""
 
-    name, suffixes = "continue", (".wav",)
+    name = "continue"
     seconds: float = Field(ge=0.01, le=MOST_SECONDS, description="The take's length.")
     preset: PresetName = None
 
@@ -231,7 +269,7 @@ class EditOptions(Variations):
 class Edit(EditOptions, FileJob):
     """Change one instrument of a mix. An empty stem or target is taken from the preset."""
 
-    name, suffixes = "edit", (".wav",)
+    name = "edit"
     stem: Words = Field(description="vocals, drums, bass, another instrument's name, or all for a lone track.")
     target: Words = Field(description="The new instrument, such as 'a smooth violin'.")
     extent: Annotated[Literal["region", "file"], BeforeValidator(_folded)] = Field(
@@ -244,6 +282,124 @@ class Transcribe(FileJob):
     """Write the piano notes heard in an audio file as MIDI."""
 
     name, suffixes = "transcribe", (".mid", ".midi")
+
+
+class OfSession(Message):
+    """Its address is /nexttake/session/NAME/ and then its name."""
+
+    session: SessionName = ""
+
+
+class SessionJob(OfSession, Job):
+    seed: int | None = Field(None, ge=0, le=MOST_SEED, description="From here on, another future.")
+
+
+class Listen(SessionJob, FileJob):
+    """Feed audio or MIDI into the session, which is opened if it is new."""
+
+    name = "session/listen"
+
+
+class Next(SessionJob):
+    """The next stretch, as a take that joins the last one."""
+
+    name = "session/next"
+    seconds: float = Field(ge=0.01, le=MOST_SECONDS, description="The stretch's length.")
+    again: int = Field(0, ge=0, le=1, description="1 replaces the last stretch.")
+
+
+class Rewind(SessionJob):
+    """Go back to the start of an earlier stretch."""
+
+    name = "session/rewind"
+    stretches: int = Field(ge=1, description="How many to take back.")
+
+
+class Fork(SessionJob):
+    """Copy the session under a new name."""
+
+    name = "session/fork"
+    new_name: SessionName
+
+
+class Play(SessionJob):
+    """Play through the sound device until `stop`. What was played is the job's take."""
+
+    name = "session/play"
+    output: Name | None = Field(None, description="Part of a sound device's name; by default, the system's.")
+    notes: int = Field(0, ge=0, le=1, description="1 sends the session's notes back as they sound.")
+    midi_in: Name | None = Field(None, description="Part of the name of a MIDI port to listen to.")
+    midi_out: Name | None = Field(None, description="Part of the name of a MIDI port to play on.")
+    wait: int = Field(0, ge=0, le=1, description="1 starts by listening instead of playing.")
+
+
+class Gesture(OfSession, Request):
+    """Acts at once, and is answered only if it is refused."""
+
+
+class Note(Gesture):
+    """A key played into the session; velocity 0 releases it. The session yields to the player."""
+
+    name = "session/note"
+    key: int = Field(ge=0, le=127)
+    velocity: int = Field(ge=0, le=127)
+    age: float = Field(0, ge=0, le=60, description="How many seconds ago it happened.")
+
+
+class Pedal(Gesture):
+    """The sustain pedal, down from 64."""
+
+    name = "session/pedal"
+    value: int = Field(ge=0, le=127)
+    age: float = Field(0, ge=0, le=60, description="How many seconds ago it happened.")
+
+
+class TakeOver(Gesture):
+    """The playing session takes over from the player."""
+
+    name = "session/takeover"
+
+
+class Rest(Gesture):
+    """The playing session falls silent, and listens."""
+
+    name = "session/rest"
+
+
+class StopPlaying(Gesture):
+    """End `play`."""
+
+    name = "session/stop"
+
+
+class Close(Gesture):
+    """End `play`, and drop the session from memory. It stays saved."""
+
+    name = "session/close"
+
+
+class SessionControls(Controls):
+    pause: float = Field(
+        1.5, ge=0, le=60, description="Seconds of the player's silence before it takes over; 0, never."
+    )
+
+
+class Control(Gesture):
+    """One address for each control. `off` restores its default."""
+
+    name = "session/CONTROL"
+    value: float | str
+    control: str = ""
+
+    @model_validator(mode="after")
+    def _valid(self) -> Self:
+        self.applied(SessionControls())
+        return self
+
+    def applied(self, controls: SessionControls) -> SessionControls:
+        values = controls.model_dump(exclude={self.control})
+        off = self.value == "off" or (self.value in (0, "0") and self.control in ("density", "bpm", "ending"))
+        return SessionControls.checked(values if off else values | {self.control: self.value})
 
 
 class Reply(Message):
@@ -292,12 +448,20 @@ class Accepted(JobReply):
 
 
 class Progress(JobReply):
-    """`fraction` goes from 0 to 1 over the whole job. `left` is an estimate, in seconds."""
+    """`fraction` goes from 0 to 1 over the whole job. `left` is an estimate, in seconds.
+
+    `play` adds its `buffer` in seconds and its `underruns`, and the seconds from the last takeover or control until
+    a note was `decided` and until that could have `sounded`.
+    """
 
     name = "progress"
     fraction: float
     stage: str
     left: int | None = None
+    buffer: float | None = None
+    underruns: int | None = None
+    decided: float | None = None
+    sounded: float | None = None
 
 
 class Take(JobReply):
@@ -310,6 +474,14 @@ class Take(JobReply):
     part: str | None = None
     seed: int | None = None
     melody: float | None = None
+
+
+class Played(OfSession, Reply):
+    """A note of a session that plays with `notes 1`."""
+
+    name = "session/note"
+    key: int
+    velocity: int
 
 
 class Done(JobReply):
@@ -330,7 +502,26 @@ class Error(JobReply):
         return cls(id=job_id, code=error.code, message=error.message)
 
 
-JOBS: dict[str, type[FileJob]] = {kind.name: kind for kind in (Continue, Edit, Transcribe)}
-REQUESTS: dict[str, type[Request]] = JOBS | {k.name: k for k in (Repeat, Cancel, ListPresets, Ping, Status, Stop)}
-REPLIES: dict[str, type[Reply]] = {k.name: k for k in (Accepted, Progress, Take, Done, Error, Preset, Pong, State)}
+JOBS: dict[str, type[Job]] = {k.name: k for k in (Continue, Edit, Transcribe, Listen, Next, Rewind, Fork, Play)}
+REQUESTS: dict[str, type[Request]] = JOBS | {
+    kind.name: kind
+    for kind in (
+        Note,
+        Pedal,
+        TakeOver,
+        Rest,
+        Control,
+        StopPlaying,
+        Close,
+        Repeat,
+        Cancel,
+        ListPresets,
+        Ping,
+        Status,
+        Stop,
+    )
+}
+REPLIES: dict[str, type[Reply]] = {
+    k.name: k for k in (Accepted, Progress, Take, Done, Error, Played, Preset, Pong, State)
+}
 PRESET_OPTIONS: dict[str, type[Variations]] = {Continue.name: ContinueOptions, Edit.name: EditOptions}

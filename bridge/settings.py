@@ -88,6 +88,14 @@ class Settings(BaseSettings):
         return self.home / "presets"
 
     @property
+    def pianos(self) -> Path:
+        return self.home / "pianos"
+
+    @property
+    def sessions(self) -> Path:
+        return self.home / "sessions"
+
+    @property
     def takes(self) -> Path:
         return self.home / "takes"
 

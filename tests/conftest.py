@@ -1,4 +1,7 @@
 import os
+import shutil
+import subprocess
+from unittest import mock
 
 import hypothesis
 import pytest
@@ -42,6 +45,25 @@ def fresh(base_settings):
     """A client with a home and a port of its own, whose daemon has not been started."""
     with own_daemon(base_settings) as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def jack(base_settings):
+    """A client of a daemon whose sound device and MIDI ports are those of a JACK server with the dummy driver."""
+    if not shutil.which("jackd"):
+        pytest.skip("jackd is not installed")
+    name = f"nexttake{os.getpid()}"
+    settings = {"JACK_DEFAULT_SERVER": name, "JACK_NO_START_SERVER": "1", "JACK_NO_AUDIO_RESERVATION": "1"}
+    arguments = ["jackd", "-n", name, "-r", "-d", "dummy", "-r", "48000", "-p", "512"]
+    environment = settings | {"MIDO_BACKEND": "mido.backends.rtmidi/UNIX_JACK"}
+    with subprocess.Popen(arguments, env=os.environ | settings) as server, own_daemon(base_settings) as client:
+        subprocess.run(["jack_wait", "-w", "-t", "20"], env=os.environ | settings, check=True)
+        with mock.patch.dict(os.environ, environment):
+            client.start()
+        client.environment = environment
+        yield client
+        client.stop()
+        server.terminate()
 
 
 @pytest.fixture

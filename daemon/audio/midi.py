@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate
 from pathlib import Path
@@ -12,7 +12,8 @@ import mido
 import numpy as np
 
 from nexttake.bridge.errors import NexttakeError
-from nexttake.daemon.audio.notes import KEYS, LOWEST_KEY, Notes, ended_by, notes_of, shifted
+from nexttake.daemon.audio.keyboard import Keyboard
+from nexttake.daemon.audio.notes import NO_NOTES, Notes, ended_by, shifted
 from nexttake.daemon.audio.region import check_span
 
 MOST_BYTES = 4 * 2**20
@@ -44,34 +45,19 @@ def _timed(file: mido.MidiFile) -> Iterator[tuple[float, Any]]:
 
 def _played(file: mido.MidiFile) -> tuple[Notes, float]:
     """The notes with the sustain pedal applied, and the file's length."""
-    notes: list[list[float]] = []
-    sounding: dict[int, dict[int, list[float]]] = defaultdict(dict)  # by channel, then pitch
-    fingers: dict[int, Counter[int]] = defaultdict(Counter)  # editors let notes of one key overlap
-    pedal: dict[int, bool] = defaultdict(bool)
+    keyboards: dict[int, Keyboard] = defaultdict(Keyboard)
     now = 0.0
     for now, message in _timed(file):
-        channel = getattr(message, "channel", DRUMS)
-        if channel == DRUMS:
+        if (channel := getattr(message, "channel", DRUMS)) == DRUMS:
             continue
-        strings, down = sounding[channel], fingers[channel]
-        if message.type == "note_on" and message.velocity:
-            if earlier := strings.get(message.note):
-                earlier[1] = now - earlier[0]
-            strings[message.note] = [now, math.inf, message.note, message.velocity]
-            notes.append(strings[message.note])
-            down[message.note] += 1
-        elif message.type in ("note_on", "note_off"):
-            down[message.note] = max(down[message.note] - 1, 0)
-        elif message.type == "control_change" and message.control == SUSTAIN:
-            pedal[channel] = message.value >= 64
+        if message.type in ("note_on", "note_off"):
+            keyboards[channel].key(now, message.note, message.velocity * (message.type == "note_on"))
+        elif message.is_cc(SUSTAIN):
+            keyboards[channel].pedal(now, message.value)
         elif message.type == "control_change" and message.control in ALL_NOTES_OFF:
-            down.clear()
-        if not pedal[channel]:
-            for pitch in [pitch for pitch in strings if not down[pitch]]:
-                note = strings.pop(pitch)
-                note[1] = now - note[0]
-    played = notes_of(*np.array(notes).reshape(-1, 4).T)
-    return played[(played["pitch"] >= LOWEST_KEY) & (played["pitch"] < LOWEST_KEY + KEYS)], now
+            keyboards[channel].lift(now)
+    notes = np.concatenate([NO_NOTES, *(keyboard.take() for keyboard in keyboards.values())])
+    return np.sort(notes, order=["onset", "pitch"]), now
 
 
 def read_region(path: Path, start: float, end: float | None) -> tuple[Notes, float]:

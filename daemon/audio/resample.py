@@ -62,3 +62,18 @@ class Resampler(NamedTuple):
         """What is still owed, if the input ends here."""
         owed = round((self.first + len(self.kept)) * self.rate / self.source_rate) - self.delivered
         return self.feed(padded(self.kept[:0], after=2 * self.margin))[0][:owed]
+
+
+class Converted:
+    """Audio seen at another rate and with another number of channels, which repeat the source's in turn."""
+
+    def __init__(self, audio: Frames, source_rate: int, rate: int, channels: int) -> None:
+        self._audio, self._rates = audio, (source_rate, rate)
+        self.shape = audio.shape[0] * rate // source_rate, channels
+
+    def __getitem__(self, span: slice) -> Floats:
+        start, stop, _ = span.indices(self.shape[0])
+        audio = resampled_span(self._audio, *self._rates, start, max(stop, start))
+        if self.shape[1] == 1:
+            return np.asarray(audio.mean(1, keepdims=True))
+        return np.ascontiguousarray(audio[:, np.arange(self.shape[1]) % audio.shape[1]])

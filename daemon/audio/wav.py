@@ -26,10 +26,18 @@ def header(frames: int, channels: int, rate: int, timeline: int, record: str) ->
         + _chunk(b"bext", BEXT.pack(b"", b"nexttake", b"", day, clock, timeline % 2**64, 1))
         + _chunk(b"LIST", b"INFO" + _chunk(b"ICMT", record.encode("ascii") + b"\0"))
     )
-    total = 4 + len(chunks) + 8 + size
-    if total < UNSIZED:
-        return b"RIFF" + struct.pack("<I", total) + b"WAVE" + chunks + b"data" + struct.pack("<I", size)
-    sizes, unsized = _chunk(b"ds64", struct.pack("<QQQI", total + 36, size, frames, 0)), struct.pack("<I", UNSIZED)
+    total = 4 + 36 + len(chunks) + 8 + size
+    if total < UNSIZED:  # with room for RF64's sizes, so that a header can be rewritten as its file grows
+        return (
+            b"RIFF"
+            + struct.pack("<I", total)
+            + b"WAVE"
+            + _chunk(b"JUNK", bytes(28))
+            + chunks
+            + b"data"
+            + struct.pack("<I", size)
+        )
+    sizes, unsized = _chunk(b"ds64", struct.pack("<QQQI", total, size, frames, 0)), struct.pack("<I", UNSIZED)
     return b"RF64" + unsized + b"WAVE" + sizes + chunks + b"data" + unsized
 
 

@@ -9,7 +9,7 @@ import click
 from nexttake.bridge import VERSION
 from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.settings import Settings
-from nexttake.daemon.cli import making, managing, reaper, watching, weights
+from nexttake.daemon.cli import making, managing, pianos, playing, reaper, sessions, watching, weights
 from nexttake.daemon.cli.options import with_settings
 
 EXIT_CODES = {"invalid": 2, "unknown": 2, "cancelled": 130}
@@ -23,7 +23,7 @@ def nexttake() -> None:
 
 @nexttake.command()
 @click.option("--rounds", default=3, type=click.IntRange(1), show_default=True, help="Timed runs of each side.")
-@click.option("--only", type=click.Choice(["continue", "edit"]), help="Time just this.")
+@click.option("--only", type=click.Choice(["continue", "edit", "live"]), help="Time just this.")
 @click.argument("prompt", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @with_settings
 def bench(settings: Settings, prompt: Path | None, rounds: int, only: str | None) -> None:
@@ -31,16 +31,27 @@ def bench(settings: Settings, prompt: Path | None, rounds: int, only: str | None
 
     The continuation uses the first 30 s of PROMPT, or of the built-in phrase repeated, and a daemon of its own.
     The edit uses random weights of the real size, so it needs no download.
+    `--only live` times sessions instead, and plays aloud through the default sound device.
     """
-    from nexttake.daemon.research import bench, bench_edit
+    from nexttake.daemon.research import bench, bench_edit, bench_live
 
     reports = {"continue": bench.report(settings, prompt, rounds), "edit": bench_edit.report(settings, rounds)}
-    for name in [only] if only else reports:
+    reports["live"] = bench_live.report(settings, rounds)
+    for name in [only] if only else ("continue", "edit"):
         for line in reports[name]:
             click.echo(line)
 
 
-for command in [*making.COMMANDS, *managing.COMMANDS, weights.manage_models, reaper.install_reaper, watching.watch]:
+for command in [
+    *making.COMMANDS,
+    *managing.COMMANDS,
+    weights.manage_models,
+    reaper.install_reaper,
+    watching.watch,
+    playing.play,
+    sessions.sessions,
+    pianos.pianos,
+]:
     nexttake.add_command(command)
 
 

@@ -18,7 +18,7 @@ from nexttake.daemon.cli.placing import is_among, move_onto
 BAR = "{desc:<10} {percentage:3.0f}% |{bar:30}| {elapsed}{postfix}"
 
 
-def _full(text: str) -> Path:
+def full_path(text: str) -> Path:
     try:
         text.encode()
     except UnicodeEncodeError:
@@ -30,10 +30,10 @@ def make(settings: Settings, kind: type[FileJob], source: str, flags: dict[str, 
     from tqdm import tqdm
 
     values = {name: value for name, value in flags.items() if value is not None}
-    path, out = _full(source), _full(values["out"]) if "out" in values else None
+    path, out = full_path(source), full_path(values["out"]) if "out" in values else None
     sources = [path]
     if "stem_file" in values:
-        sources.append(_full(values["stem_file"]))
+        sources.append(full_path(values["stem_file"]))
         values["stem_file"] = str(sources[-1])
     if out and is_among(out, sources):
         raise NexttakeError(f"{out} is a source, which is never replaced; choose another name.")

@@ -63,7 +63,8 @@ def jobs(settings: Settings, last: int) -> None:
     with closing(Journal(settings.journal)) as journal:
         for entry in journal.latest(last):
             request, when = entry.request, time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.accepted))
-            click.echo(f"{request.id:<8}  {entry.state:<9}  {when}  {request.name} {request.path}")
+            subject = getattr(request, "path", None) or getattr(request, "session", "")
+            click.echo(f"{request.id:<8}  {entry.state:<9}  {when}  {request.name} {subject}")
             for reply in journal.replies(request.id):
                 if isinstance(reply, Take | Error):
                     click.echo(f"    {reply.path if isinstance(reply, Take) else reply.message}")

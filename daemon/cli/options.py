@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import click
 
-from nexttake.bridge.protocol import FileJob
+from nexttake.bridge.protocol import Checked
 from nexttake.bridge.settings import Settings
 
 Command = Callable[..., Any]
@@ -25,12 +25,12 @@ def with_settings(command: Command) -> Command:
     return wrapped
 
 
-def request_flags(kind: type[FileJob]) -> Callable[[Command], Command]:
+def request_flags(kind: type[Checked], without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
     """A flag for each of the request's keys. Values stay text: the request's model checks them."""
 
     def decorate(command: Command) -> Command:
         for name, field in reversed(kind.model_fields.items()):
-            if field.is_required() or name == "reply":
+            if field.is_required() or name in ("reply", "session", *without):
                 continue
             flags = ["-o", "--out"] if name == "out" else ["--" + name.replace("_", "-")]
             numeric = {int, float} & {field.annotation, *get_args(field.annotation)}

@@ -12,6 +12,7 @@ import numpy as np
 from nexttake.daemon.audio.arrays import Flags, Floats, Ints
 from nexttake.daemon.audio.notes import KEYS, LOWEST_KEY, Notes
 from nexttake.daemon.pco_mamba.networks.composer import LENGTHS, TICK, VELOCITIES, WAITS
+from nexttake.daemon.pco_mamba.steering import Steering
 
 RECENT_SECONDS, RECENT_NOTES = 30, 48  # the manner is that of the prompt's end: whichever of these is longer
 LONGEST_REST = 3.0  # seconds of a pause that count against the density
@@ -30,7 +31,12 @@ LOG_LENGTHS = np.log(LENGTHS * TICK)
 PACE, HASTE = 0.2, 1.2  # the first alone would overshoot, in bursts and rests
 TEXTURE, ARTICULATION, TOUCH = 2.0, 0.4, 1 / 120
 KEY_LEAN, KEY_PULL, REGISTER_LEAN, REGISTER_PULL = 0.25, 0.5, 0.05, 0.6
-OVERUSE, REPETITION, FORBIDDEN = 45.0, 0.35, 1e4
+OVERUSE, REPETITION, STRAYING, FORBIDDEN = 45.0, 0.35, 0.3, 1e4
+
+
+def recent(notes: Notes) -> Notes:
+    count = int(np.count_nonzero(notes["onset"] > notes["onset"][-1] - RECENT_SECONDS))
+    return notes[-max(count, RECENT_NOTES) :]
 
 
 class Manner(NamedTuple):
@@ -40,22 +46,24 @@ class Manner(NamedTuple):
     classes: Floats  # share of each pitch class
     forbidden: Flags  # keys outside the scale that was asked for
     register: Floats  # share of the notes around each key
+    outside: Floats  # semitones by which each key lies beyond the range played, and a little more
     favourite: float  # share of the most used key
     log_length: float
     velocity: float
 
     @classmethod
-    def of(cls, notes: Notes, density: float | None, scale: frozenset[int] | None) -> "Manner":
-        """`notes` end at time 0."""
-        recent = int(np.count_nonzero(notes["onset"] > notes["onset"][-1] - RECENT_SECONDS))
-        notes = notes[-max(recent, RECENT_NOTES) :]
-        waits = np.diff(notes["onset"], append=0).clip(max=LONGEST_REST)
+    def of(cls, notes: Notes, now: float, steering: Steering) -> "Manner":
+        density, scale = steering.density, steering.scale
+        waits = np.diff(notes["onset"], append=now).clip(0, LONGEST_REST)
         waits[-1] = min(waits[-1], max(waits[:-1].max(initial=0), 0.5))  # silence after the end is not a rest
         keys = np.bincount(notes["pitch"] - LOWEST_KEY, minlength=KEYS) / len(notes)
         classes: Floats = np.bincount(CLASS_OF_KEY, keys).astype(float)
         doubt = 6 / (6 + len(notes))  # a few notes say little of key and register
         related = np.sum([share * np.roll(RELATED, i) for i, share in enumerate(classes)], 0)
         classes = np.isin(range(12), list(scale)) / len(scale) if scale else (1 - doubt) * classes + doubt * related
+        register = (1 - doubt) * (keys[:, None] * SPREAD).sum(0) + doubt * SPREAD[20:64].mean(0)
+        moved = np.interp(np.arange(KEYS) - steering.register, np.arange(KEYS), register)
+        low, high = np.array([notes["pitch"].min(), notes["pitch"].max()]) - LOWEST_KEY + steering.register
         rate = len(notes) / max(waits.sum(), 0.5)
         return cls(
             rate=density or max(rate, 0.5),
@@ -63,10 +71,11 @@ class Manner(NamedTuple):
             chords=float(np.mean(waits[:-1] <= CHORD * TICK)) if len(notes) > 1 else 0.3,
             classes=classes,
             forbidden=np.isin(CLASS_OF_KEY, list(scale or range(12)), invert=True),
-            register=(1 - doubt) * (keys[:, None] * SPREAD).sum(0) + doubt * SPREAD[20:64].mean(0),
+            register=moved / moved.sum(),
+            outside=(np.abs(np.arange(KEYS) - (low + high) / 2) - max(high - low, 24) / 2 - 4).clip(min=0),
             favourite=min(max(keys.max(), 0.1), 0.22),
-            log_length=float(np.log(np.minimum(notes["length"], 0.3 - notes["onset"]).clip(0.03, 12)).mean()),
-            velocity=float(notes["velocity"].mean()),
+            log_length=float(np.log(np.minimum(notes["length"], now + 0.3 - notes["onset"]).clip(0.03, 12)).mean()),
+            velocity=float(np.clip(notes["velocity"].mean() + steering.loudness, 12, 120)),
         )
 
 
@@ -89,8 +98,8 @@ class Anchor(NamedTuple):
     louder: float = 0.0
 
     @classmethod
-    def on(cls, notes: Notes, density: float | None, scale: frozenset[int] | None) -> "Anchor":
-        manner, history = Manner.of(notes, density, scale), notes["pitch"][::-1][:MEMORY] - LOWEST_KEY
+    def on(cls, manner: Manner, history: Ints) -> "Anchor":
+        history = history[:MEMORY]
         return cls(manner, history, np.zeros_like(history), manner.classes, manner.register, np.zeros(KEYS))
 
     def wait_bias(self) -> Floats:
@@ -106,7 +115,7 @@ class Anchor(NamedTuple):
         lags = np.flatnonzero(self.runs > FREE_REPEAT)
         np.maximum.at(repeats, self.history[lags], self.runs[lags] - FREE_REPEAT)
         bias: Floats = in_key + in_register - OVERUSE * overused - REPETITION * repeats
-        return bias - FORBIDDEN * self.manner.forbidden
+        return bias - STRAYING * self.manner.outside - FORBIDDEN * self.manner.forbidden
 
     def length_bias(self) -> Floats:
         bias: Floats = -ARTICULATION * self.longer * LOG_LENGTHS

@@ -1,6 +1,6 @@
-"""The composer as a stream: it reads the prompt's notes once, then draws one note at a time.
+"""The composer as a stream: it reads notes as they come, and draws one note at a time.
 
-Time is counted in whole samples at the performer's rate, from the cut.
+Time is counted in whole samples at the performer's rate. The times of `Notes` are seconds on the same clock.
 """
 
 from typing import NamedTuple
@@ -9,12 +9,13 @@ import numpy as np
 
 from nexttake.daemon import chance
 from nexttake.daemon.audio.arrays import Floats, Ints
-from nexttake.daemon.audio.notes import KEYS, LOWEST_KEY, NOTE, Notes
-from nexttake.daemon.pco_mamba.anchor import Anchor
+from nexttake.daemon.audio.notes import KEYS, LOWEST_KEY, NO_NOTES, NOTE, Notes, notes_of, shifted
+from nexttake.daemon.pco_mamba.anchor import Anchor, Manner, recent
 from nexttake.daemon.pco_mamba.kernels.composer import FusedComposer, Memory, copied
 from nexttake.daemon.pco_mamba.networks import composer
 from nexttake.daemon.pco_mamba.networks.composer import LENGTH, LENGTHS, STYLES, TICK, VELOCITIES, WAITS
 from nexttake.daemon.pco_mamba.networks.performer import RATE
+from nexttake.daemon.pco_mamba.steering import Steering
 
 TICK_SAMPLES = round(TICK * RATE)
 MIN_P = (0.003, 0.05, 0.01, 0.02)  # for each field; long waits are spread thin, and cutting them speeds the music up
@@ -22,38 +23,40 @@ EARLY = 2 * TICK_SAMPLES  # a note due this little before the cut is played on i
 RESTRIKE = 5 * TICK_SAMPLES  # no key is struck twice within this
 FINGERS = 10
 SHORTEST_RING = 0.15  # seconds for which a note held at the cut is held on
-GRID = 4  # steps a beat
+AIMS = ("density", "scale", "loudness", "register")  # the steering that moves the anchor
+NEVER = -(2**60)
 
 
-class Steering(NamedTuple):
-    temperature: float = 1.0
-    style: str = "any"
-    density: float | None = None  # notes a second
-    scale: frozenset[int] | None = None  # pitch classes
-    bpm: float | None = None
-
-
-class Reading(NamedTuple):
-    """What the composer made of a prompt. Every take starts from it."""
-
-    notes: Notes  # before time 0
-    steering: Steering
-    memory: Memory
-    context: Floats
-    clock: int  # the last onset
-    held: Ints  # the notes whose end was not heard
-    held_logits: list[Floats]  # and the scores of their lengths
+class Upcoming(NamedTuple):
+    onset: int
+    classes: list[int]
 
 
 class Mind(NamedTuple):
     seed: int
     steering: Steering
     memory: Memory
+    context: Floats
+    heard: Notes  # the latest of the musician's own, whose manner is kept to
     anchor: Anchor
     struck: Ints  # each key's latest onset
-    drawn: int  # notes so far
-    clock: int  # the onset of `upcoming`
-    upcoming: list[int]  # the classes of the next note, which is drawn but not yet read
+    draws: int = 0
+    upcoming: Upcoming | None = None  # drawn, but not yet read; with none, the composer rests
+
+    def earlier(self, samples: int) -> "Mind":
+        """For a clock that starts so many samples later."""
+        upcoming = self.upcoming and self.upcoming._replace(onset=self.upcoming.onset - samples)
+        heard, steering = shifted(self.heard, -samples / RATE), self.steering.earlier(samples)
+        return self._replace(steering=steering, heard=heard, struck=self.struck - samples, upcoming=upcoming)
+
+
+class Reading(NamedTuple):
+    """What the composer made of some notes. Every take of a prompt starts from it."""
+
+    notes: Notes
+    mind: Mind
+    held: Ints  # the notes whose end was not heard
+    held_logits: list[Floats]  # and the scores of their lengths
 
 
 def draw(logits: Floats, min_p: float, luck: float) -> int:
@@ -64,30 +67,48 @@ def draw(logits: Floats, min_p: float, luck: float) -> int:
     return int(cumulative.searchsorted(luck * cumulative[-1], "right"))
 
 
-def on_grid(onsets: Ints, bpm: float) -> Ints:
-    step = RATE * 60 / (bpm * GRID)
-    return np.rint(np.rint(onsets / step) * step).astype(np.int64)
+def last_chord(manner: Manner, start: int, stop: int) -> Notes:
+    """The triad, major or minor, that the music's pitch classes suggest most, in its register."""
+    triads = [(root + np.array([0, third, 7])) % 12 for third in (4, 3) for root in range(12)]
+    triad = max(triads, key=lambda classes: float(manner.classes[classes] @ (1.2, 1, 1)))
+    middle = int(np.clip(manner.register @ np.arange(KEYS) + LOWEST_KEY, 48, 84))
+    pitches = middle - 4 + (triad - middle + 4) % 12
+    pitches = np.append(pitches, pitches[0] - [12, 24] if pitches[0] >= 52 else pitches[0] - 12)
+    return notes_of(
+        np.full(len(pitches), start / RATE), 0.7 * (stop - start) / RATE, pitches, 0.8 * manner.velocity + 1
+    )
 
 
 class Composing:
     def __init__(self, model: FusedComposer) -> None:
         self._model = model
 
-    def read(self, notes: Notes, steering: Steering) -> Reading:
+    def blank(self, steering: Steering) -> Mind:
+        """A composer that has heard nothing."""
+        anchor = Anchor.on(Manner.of(notes_of(0, 1, 60, 64), 0, steering), np.zeros(0, np.int64))
+        return Mind(0, steering, self._model.blank, np.zeros(0, np.float32), NO_NOTES, anchor, np.full(KEYS, NEVER))
+
+    def read(self, mind: Mind, notes: Notes, now: int = 0) -> Reading:
+        """The musician's notes, up to `now`. The cost depends on them alone. The composer rests afterwards."""
         ticks = np.rint(notes["onset"] / TICK).astype(np.int64)
         order = np.lexsort((notes["pitch"], ticks))
-        ticks, ordered = ticks[order], notes[order]
-        waits = np.diff(ticks, prepend=ticks[0] - composer.OPENING_WAIT)
+        ticks, ordered, last = ticks[order], notes[order], int(mind.struck.max()) // TICK_SAMPLES
+        waits = np.diff(ticks, prepend=max(last, ticks[0] - composer.OPENING_WAIT)).clip(min=0)
         classes = composer.encode(waits, ordered["pitch"], ordered["length"] / TICK, ordered["velocity"])
         held = np.flatnonzero(np.isinf(ordered["length"]))
         classes[held, LENGTH] = composer.UNKNOWN_LENGTH
-        memory = copied(self._model.blank)
-        contexts = self._model.read(classes, STYLES.index(steering.style), memory)
+        memory, struck = copied(mind.memory), mind.struck.copy()
+        contexts = self._model.read(classes, STYLES.index(mind.steering.style), memory)
         logits = [self._model.logits(contexts[max(i - 1, 0)], list(classes[i, :LENGTH])) for i in held.tolist()]
-        return Reading(notes, steering, memory, contexts[-1].copy(), int(ticks[-1]) * TICK_SAMPLES, order[held], logits)
+        np.maximum.at(struck, ordered["pitch"] - LOWEST_KEY, ticks * TICK_SAMPLES)
+        heard = recent(np.concatenate([mind.heard, notes]))
+        history = np.concatenate([ordered["pitch"][::-1] - LOWEST_KEY, mind.anchor.history])
+        anchor = Anchor.on(Manner.of(heard, now / RATE, mind.steering), history)
+        mind = Mind(mind.seed, mind.steering, memory, contexts[-1].copy(), heard, anchor, struck, mind.draws)
+        return Reading(notes, mind, order[held], logits)
 
     def released(self, reading: Reading, seed: int) -> Notes:
-        """The prompt's notes, each held one with a likely length, given how long it has sounded."""
+        """The notes before time 0, each held one with a likely length, given how long it has sounded."""
         notes = reading.notes.copy()
         luck = chance.uniform(seed, chance.Purpose.RELEASES, 0, len(reading.held))
         for note, logits, number in zip(reading.held, reading.held_logits, luck, strict=True):
@@ -96,49 +117,67 @@ class Composing:
             notes["length"][note] = lengths[draw(np.where(possible, logits, -np.inf), MIN_P[LENGTH], number)]
         return notes
 
-    def begin(self, reading: Reading, seed: int) -> Mind:
-        anchor = Anchor.on(reading.notes, reading.steering.density, reading.steering.scale)
-        struck = np.full(KEYS, -RESTRIKE)
-        np.maximum.at(struck, reading.notes["pitch"] - LOWEST_KEY, (reading.notes["onset"] * RATE).astype(np.int64))
-        # After a long silence the music starts again at once, as after the longest rest that suits it.
-        longest = WAITS[anchor.manner.longest_wait >= WAITS * TICK][-1] * TICK_SAMPLES
-        mind = Mind(seed, reading.steering, reading.memory, anchor, struck, 0, max(reading.clock, -int(longest)), [])
-        return self._draw(mind, reading.context)
+    def take_over(self, mind: Mind, now: int = 0) -> Mind:
+        """Start playing at `now`, unless nothing was ever heard."""
+        return self._draw(mind, now, EARLY) if len(mind.heard) else mind
+
+    def steer(self, mind: Mind, steering: Steering, now: int) -> Mind:
+        """From `now` on. The note already drawn is drawn again."""
+        if len(mind.heard) and any(getattr(steering, aim) != getattr(mind.steering, aim) for aim in AIMS):
+            manner = Manner.of(mind.heard, float(mind.heard["onset"][-1]) + 0.3, steering)
+            mind = mind._replace(anchor=mind.anchor._replace(manner=manner, ahead=0.0, louder=0.0))
+        mind = mind._replace(steering=steering)
+        return self._draw(mind, now) if mind.upcoming else mind
 
     def until(self, mind: Mind, end: int) -> tuple[Notes, Mind]:
         """The notes that start before sample `end`."""
-        made = []
-        if mind.clock < end:
+        made, ending = [], mind.steering.ending
+        limit = min(end, ending.chord - RESTRIKE) if ending else end
+        if mind.upcoming and mind.upcoming.onset < limit:
             mind = mind._replace(memory=copied(mind.memory))
-        while mind.clock < end:
-            _, key, length, velocity = mind.upcoming
-            made.append((mind.clock / RATE, LENGTHS[length] * TICK, key + LOWEST_KEY, VELOCITIES[velocity]))
-            context = self._model.read(np.array([mind.upcoming]), STYLES.index(mind.steering.style), mind.memory)
-            mind = self._draw(mind, context[0])
-        return np.array(made, NOTE), mind
+        while mind.upcoming and mind.upcoming.onset < limit:
+            onset, (_, key, length, velocity) = mind.upcoming
+            seconds = min(LENGTHS[length] * TICK, (ending.chord - onset) / RATE if ending else np.inf)
+            softer = 1 - 0.25 * ending.progress(onset) if ending else 1
+            made.append((onset / RATE, seconds, key + LOWEST_KEY, round(softer * VELOCITIES[velocity])))
+            mind = self._draw(self._played(mind, mind.upcoming), onset)
+        notes = np.array(made, NOTE)
+        if ending and mind.upcoming and ending.chord < end:
+            notes = np.concatenate([notes, last_chord(mind.anchor.manner, ending.chord, ending.stop)])
+            mind = mind._replace(steering=mind.steering._replace(ending=None), upcoming=None)
+        return notes, mind
 
-    def _draw(self, mind: Mind, context: Floats) -> Mind:
+    def _played(self, mind: Mind, note: Upcoming) -> Mind:
+        """Advances the memory in place."""
+        (wait, key, length, velocity), struck = note.classes, mind.struck.copy()
+        context = self._model.read(np.array([note.classes]), STYLES.index(mind.steering.style), mind.memory)[0]
+        struck[key] = note.onset
+        return mind._replace(
+            context=context, struck=struck, anchor=mind.anchor.after(WAITS[wait] * TICK, key, length, velocity)
+        )
+
+    def _draw(self, mind: Mind, now: int, grace: int = 0) -> Mind:
+        """The next note, given that nothing was played between the last one and `now`."""
         steering, anchor = mind.steering, mind.anchor
-        luck = chance.uniform(mind.seed, chance.Purpose.NOTES, len(MIN_P) * mind.drawn, len(MIN_P))
+        luck = chance.uniform(mind.seed, chance.Purpose.NOTES, len(MIN_P) * mind.draws, len(MIN_P))
         note: list[int] = []
 
         def choose(bias: Floats) -> int:
-            logits = self._model.logits(context, note) / steering.temperature + bias / min(steering.temperature, 1)
-            note.append(draw(logits, MIN_P[len(note)], luck[len(note)]))
+            logits = self._model.logits(mind.context, note) / steering.temperature
+            note.append(draw(logits + bias / min(steering.temperature, 1), MIN_P[len(note)], luck[len(note)]))
             return note[-1]
 
-        onsets: Ints = mind.clock + WAITS * TICK_SAMPLES
-        possible = onsets >= -EARLY  # nothing was played between the prompt's last note and the cut
-        onsets = on_grid(onsets.clip(min=0), steering.bpm) if steering.bpm else onsets.clip(min=0)
-        if np.count_nonzero(mind.struck > mind.clock - RESTRIKE) >= FINGERS:
-            possible &= onsets >= mind.clock + RESTRIKE
-        onset = int(onsets[choose(np.where(possible, anchor.wait_bias(), -np.inf))])
+        # After a long silence the music starts again at once, as after the longest rest that suits it.
+        longest = int(WAITS[anchor.manner.longest_wait >= WAITS * TICK][-1]) * TICK_SAMPLES
+        last = max(int(mind.struck.max()), now - longest)
+        onsets, welcome = steering.timed(last, WAITS * TICK_SAMPLES, now)
+        possible = last + WAITS * TICK_SAMPLES >= now - grace
+        if np.count_nonzero(mind.struck > now - RESTRIKE) >= FINGERS:
+            possible &= onsets >= now + RESTRIKE
+        onset = int(onsets[choose(np.where(possible, anchor.wait_bias() + welcome, -np.inf))])
         if steering.bpm:  # the composer reads what was played, so that it picks up the pulse
-            note[0] = int(composer.nearest(WAITS, np.array((onset - mind.clock) / TICK_SAMPLES)))
-
-        key = choose(np.where(mind.struck > onset - RESTRIKE, -np.inf, anchor.key_bias()))
-        length, velocity = choose(anchor.length_bias()), choose(anchor.velocity_bias())
-        struck = mind.struck.copy()
-        struck[key] = onset
-        anchor = anchor.after((onset - max(mind.clock, 0)) / RATE, key, length, velocity)
-        return mind._replace(anchor=anchor, struck=struck, drawn=mind.drawn + 1, clock=onset, upcoming=note)
+            note[0] = int(composer.nearest(WAITS, np.array((onset - last) / TICK_SAMPLES)))
+        choose(np.where(mind.struck > onset - RESTRIKE, -np.inf, anchor.key_bias()))
+        choose(anchor.length_bias())
+        choose(anchor.velocity_bias())
+        return mind._replace(draws=mind.draws + 1, upcoming=Upcoming(onset, note))

@@ -18,16 +18,18 @@ from nexttake.daemon.audio.arrays import Floats, Frames, padded, rise
 from nexttake.daemon.audio.notes import NO_NOTES, Notes, ended_by, shifted
 from nexttake.daemon.audio.resample import Resampler, resample
 from nexttake.daemon.pco_mamba import join, room, sound, voices
-from nexttake.daemon.pco_mamba.composing import Composing, Mind, Reading, Steering
+from nexttake.daemon.pco_mamba.composing import Composing, Mind, Reading
 from nexttake.daemon.pco_mamba.hearing import Ear, Transcript
 from nexttake.daemon.pco_mamba.kernels.composer import FusedComposer
 from nexttake.daemon.pco_mamba.kernels.fusing import fused
-from nexttake.daemon.pco_mamba.library import DEFAULT_PIANO, Library
+from nexttake.daemon.pco_mamba.library import Library
 from nexttake.daemon.pco_mamba.networks import Network, trained
 from nexttake.daemon.pco_mamba.networks.composer import Composer
 from nexttake.daemon.pco_mamba.networks.listener import Listener
 from nexttake.daemon.pco_mamba.networks.performer import HOP, RATE, Performer
-from nexttake.daemon.pco_mamba.performing import LATENCY, Hands, Performing
+from nexttake.daemon.pco_mamba.performing import LATENCY, Hands, Performing, without_flow
+from nexttake.daemon.pco_mamba.shelf import DEFAULT_PIANO
+from nexttake.daemon.pco_mamba.steering import Steering
 from nexttake.daemon.pco_mamba.survey import Survey, nothing_heard, survey, tuning, tuning_windows
 
 BLOCK = 2.56  # seconds handled at a time
@@ -64,22 +66,28 @@ def _unwatched(fraction: float) -> None:
 class Engine:
     """Listener and performer run on `device`. Composer and voices go note by note, which suits the CPU."""
 
-    def __init__(self, device: torch.device, cache: Path) -> None:
+    def __init__(self, device: torch.device, cache: Path, own_pianos: Path | None = None) -> None:
         def placed(network: type[Network]) -> Network:
             return fused(trained(network)) if device.type == "cpu" else trained(network).to(device)
 
         self.ear = Ear(placed(Listener))
         self.composing = Composing(FusedComposer(trained(Composer)))
         self.performing = Performing(placed(Performer))
-        self.library = Library(self.ear, cache)
+        self.library = Library(self.ear, cache, own_pianos)
 
     def transcribe(self, audio: Frames, rate: int, progress: Progress = _unwatched) -> Notes:
         facts = survey(audio, rate)
         return shifted(self._hear(audio, rate, facts, progress)[0].notes, facts.start / rate)
 
     def listen(
-        self, audio: Frames, rate: int, steering: Steering, piano: str | None = None, progress: Progress = _unwatched
+        self,
+        audio: Frames,
+        rate: int,
+        before: Steering | Mind,
+        piano: str | None = None,
+        progress: Progress = _unwatched,
     ) -> Prompt:
+        """`before` is the composer as it was when the audio began, or just its steering if it has heard nothing."""
         self.library.check(piano)
         frames, facts = audio.shape[0], survey(audio, rate)
         facts = facts._replace(start=max(facts.start, facts.stop - ATTENTION * rate))
@@ -87,37 +95,59 @@ class Engine:
         notes = shifted(heard.notes, (facts.start - frames) / rate)
         if facts.stop < frames:  # the playing died away before the cut
             notes = ended_by(notes, (facts.stop - frames) / rate)
-        retrieved = self.library.retrieve(heard.query, piano)
-        samples = self.library.piano(retrieved.piano)
         heard = heard._replace(notes=notes)
         return Prompt(
-            self.composing.read(notes, steering),
-            sound.of_recording(audio, rate, facts, heard, cents, retrieved, samples, self.performing),
+            self._read(before, notes, frames / rate),
+            sound.of_recording(audio, rate, facts, heard, cents, self.library, piano, self.performing),
             join.seam(audio[max(frames - join.lead_frames(rate), 0) : frames], facts.offset, rate),
         )
 
-    def read(self, notes: Notes, seconds: float, steering: Steering, piano: str | None = None) -> Prompt:
-        """A prompt from the notes of a region `seconds` long."""
+    def read(self, notes: Notes, seconds: float, before: Steering | Mind, piano: str | None = None) -> Prompt:
+        """Likewise, from the notes of a region `seconds` long."""
         self.library.check(piano)
         if not len(notes):
             raise nothing_heard()
         notes, name = shifted(notes[notes["onset"] > notes["onset"][-1] - ATTENTION], -seconds), piano or DEFAULT_PIANO
-        return Prompt(self.composing.read(notes, steering), sound.of_midi(notes, name, self.library.piano(name)), None)
+        return Prompt(self._read(before, notes, seconds), sound.of_midi(name, self.library.piano(name)), None)
 
     def begin(self, prompt: Prompt, seed: int) -> Stream:
-        channels = prompt.sound.channels
+        mind = self.composing.take_over(prompt.reading.mind._replace(seed=seed))
+        return self.resume(prompt.sound, mind, self._ring(prompt, self.composing.released(prompt.reading, seed)))
+
+    def resume(self, heard: sound.Sound, mind: Mind, ring: Floats) -> Stream:
+        """A stream that starts at the composer's time 0, with `ring` still sounding."""
         return Stream(
-            sound=prompt.sound,
-            mind=self.composing.begin(prompt.reading, seed),
+            sound=heard,
+            mind=mind,
             voices=voices.NO_VOICES,
             tail=np.zeros(0, np.float32),
-            hands=self.performing.start(prompt.sound.tone, seed),
-            resampler=Resampler.start(RATE, prompt.sound.rate, channels),
+            hands=self.performing.start(heard.tone, mind.seed),
+            resampler=Resampler.start(RATE, heard.rate, heard.channels),
             played=0,
-            ring=self._ring(prompt, self.composing.released(prompt.reading, seed)),
-            ready=np.zeros((0, channels), np.float32),
+            ring=ring,
+            ready=ring[:0],
             notes=NO_NOTES,
         )
+
+    def given(self, stream: Stream, notes: Notes) -> Stream:
+        """With notes to perform that are not the composer's. They lie ahead of what has been played."""
+        piano = self.library.piano(stream.sound.piano)
+        return stream._replace(voices=voices.strike(piano, stream.voices, notes, stream.sound.cents))
+
+    def drain(self, stream: Stream) -> tuple[Mind, Floats, Notes]:
+        """To go on in another way: the composer, all that will still sound, and the notes in that, timed from now."""
+        rate, now = stream.sound.rate, round(stream.position * RATE / stream.sound.rate)
+        ring = stream.ring
+        if stream.played:
+            silent = int(voices.ends(stream.voices).max(initial=stream.played)) + len(stream.sound.response)
+            resting = stream._replace(mind=stream.mind._replace(upcoming=None))
+            ring = self.advance(resting, max((silent - now) * rate // RATE, len(ring), rate))[0]
+            ring[-rate // 2 :] *= rise(-(-rate // 2))[::-1, None]  # the noise floor
+        return stream.mind.earlier(now), ring, shifted(stream.notes, -stream.position / rate)
+
+    def _read(self, before: Steering | Mind, notes: Notes, seconds: float) -> Reading:
+        mind = before.earlier(round(seconds * RATE)) if isinstance(before, Mind) else self.composing.blank(before)
+        return self.composing.read(mind, notes)
 
     def advance(self, stream: Stream, frames: int) -> tuple[Floats, Notes, Stream]:
         """The next frames of the take, the notes that start in them, and the stream after them."""
@@ -179,6 +209,8 @@ class Engine:
         played = room.convolve(voices.play(piano, ringing, start, after - start)[0], response)[len(response) :]
         if prompt.seam:
             return join.ring(prompt.seam, resample(played, RATE, rate))
+        if tone.voicing:  # the stream itself brings the noise floor
+            tone = without_flow(tone)
         played = padded(played, after=LATENCY + -len(played) % HOP)
         performed, _ = self.performing.perform(self.performing.start(tone, 0), tone, played)
         return resample(performed[LATENCY:], RATE, rate)[lead:]

@@ -3,9 +3,9 @@
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from filelock import FileLock
@@ -16,64 +16,66 @@ from safetensors.numpy import load_file, save_file
 from nexttake.bridge import VERSION
 from nexttake.bridge.errors import NexttakeError
 from nexttake.daemon.audio.arrays import Floats, rms
-from nexttake.daemon.audio.notes import notes_of
+from nexttake.daemon.audio.notes import Notes, notes_of
+from nexttake.daemon.pco_mamba import fingerprint
 from nexttake.daemon.pco_mamba.hearing import Ear
 from nexttake.daemon.pco_mamba.networks import weights_file
 from nexttake.daemon.pco_mamba.networks.listener import Listener
 from nexttake.daemon.pco_mamba.networks.performer import RATE
+from nexttake.daemon.pco_mamba.shelf import DEFAULT_PIANO, folders, samples
 from nexttake.daemon.pco_mamba.voices import NO_VOICES, Piano, play, strike
 
 Arrays = dict[str, NDArray[Any]]
 
-SHIPPED = Path(__file__).parent / "pianos"
-DEFAULT_PIANO = "salamander"
+LOADED = 3  # pianos in memory
 BEST_N, THRESHOLD = 3, 0.8
 TOUCHES = (-15, 0, 15)  # each piano has an entry for soft, medium and hard playing
 
 
-class Retrieved(NamedTuple):
-    piano: str  # the one that sounds: layered pianos would phase
-    embedding: Floats  # for FiLM
-
-
-def aggregate(query: Floats, embeddings: Floats) -> tuple[int, Floats]:
-    """The nearest entry, and the similarity-weighted mean of the best ones above the threshold, or that entry alone."""
+def aggregate(query: Floats, embeddings: Floats) -> Floats:
+    """The similarity-weighted mean of the best entries above the threshold, or else the nearest alone."""
     similarity = embeddings @ query
     best = np.argsort(-similarity, kind="stable")[:BEST_N]
     near = best[similarity[best] > THRESHOLD]
     mean = similarity[near] @ embeddings[near] if len(near) else embeddings[best[0]]
-    return int(best[0]), mean / np.linalg.norm(mean)
+    return np.asarray(mean / np.linalg.norm(mean))
 
 
 class Library:
-    """Decoded pianos and their entries are kept in `cache`. One piano at a time is in memory."""
+    """The shipped pianos and those in `own`. Decoded samples and index entries are kept in `cache`."""
 
-    def __init__(self, ear: Ear, cache: Path) -> None:
-        self._ear, self._cache = ear, cache
+    def __init__(self, ear: Ear, cache: Path, own: Path | None = None) -> None:
+        self._ear, self._cache, self._own = ear, cache, own
         self._listener = hashlib.sha256(weights_file(Listener).read_bytes()).hexdigest()
-        self._files = {folder.name: sorted(folder.glob("*.ogg")) for folder in sorted(SHIPPED.iterdir())}
-        self._loaded: dict[str, Piano] = {}
-        self._entries: dict[str, Floats] = {}
+        self._piano = lru_cache(LOADED)(
+            lambda folder, _: Piano(**self._cached(folder, "samples", lambda: Piano.decoded(samples(folder))._asdict()))
+        )
+        self._index = lru_cache(None)(
+            lambda folder, _: self._cached(folder, "index", partial(self._embed, folder.name))
+        )
 
     def check(self, name: str | None) -> None:
-        if name is not None and name not in self._files:
-            raise NexttakeError(f"There is no piano {name!r}; choose from {', '.join(self._files)}.")
+        if name is not None and name not in (known := folders(self._own)):
+            raise NexttakeError(f"There is no piano {name!r}; choose from {', '.join(known)}.")
 
     def piano(self, name: str) -> Piano:
-        if name not in self._loaded:
-            self._loaded.clear()
-            self._loaded[name] = Piano(
-                **self._cached(name, "samples", lambda: Piano.decoded(self._files[name])._asdict())
-            )
-        return self._loaded[name]
+        """A session's piano may since have been removed; the default then stands in."""
+        folder = (known := folders(self._own)).get(name, known[DEFAULT_PIANO])
+        return self._piano(folder, folder.stat().st_mtime_ns)
 
-    def retrieve(self, query: Floats, only: str | None = None) -> Retrieved:
-        names = [only] if only else list(self._files)
-        for name in names:
-            if name not in self._entries:
-                self._entries[name] = self._cached(name, "entries", partial(self._embed, name))["entries"]
-        nearest, embedding = aggregate(query, np.concatenate([self._entries[name] for name in names]))
-        return Retrieved(names[nearest // len(TOUCHES)], embedding)
+    def index(self, name: str) -> Arrays:
+        folder = folders(self._own)[name]
+        return self._index(folder, folder.stat().st_mtime_ns)
+
+    def nearest(self, mono: Floats, notes: Notes, cents: float) -> str:
+        """The piano that is to sound: layered pianos would phase. `mono` is at the performer's rate."""
+        names = list(folders(self._own))
+        return names[fingerprint.nearest(mono, notes, cents, [self.index(name)["print"] for name in names])]
+
+    def embedding(self, query: Floats, only: str | None = None) -> Floats:
+        """For FiLM."""
+        entries = [self.index(name)["entries"] for name in ([only] if only else folders(self._own))]
+        return aggregate(query, np.concatenate(entries))
 
     def _embed(self, name: str) -> Arrays:
         """Each piano plays the same phrase to the listener."""
@@ -82,12 +84,12 @@ class Library:
             phrase = notes_of(step * 0.125, 0.6, 40 + step * 17 % 48, 45 + touch + step * 29 % 55)
             audio, _ = play(piano, strike(piano, NO_VOICES, phrase, 0), 0, 4 * RATE)
             queries.append(self._ear.transcript(self._ear.hear(self._ear.start(RATE, 0), audio / rms(audio))).query)
-        return {"entries": np.stack(queries)}
+        return {"entries": np.stack(queries), "print": fingerprint.of_piano(piano)}
 
-    def _cached(self, name: str, kind: str, make: Callable[[], Arrays]) -> Arrays:
-        source = repr((VERSION, self._listener, [(path.name, path.stat().st_size) for path in self._files[name]]))
+    def _cached(self, folder: Path, kind: str, make: Callable[[], Arrays]) -> Arrays:
+        source = repr((VERSION, self._listener, [(path.name, path.stat().st_size) for path in samples(folder)]))
         stamp = np.frombuffer(hashlib.sha256(source.encode()).digest(), np.uint8)
-        path = self._cache / f"{name}-{kind}.safetensors"
+        path = self._cache / f"{folder.name}-{kind}.safetensors"
         self._cache.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
             with suppress(OSError, SafetensorError, KeyError):  # a missing or damaged entry is made again

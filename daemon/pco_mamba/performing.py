@@ -26,6 +26,7 @@ class Tone(NamedTuple):
     voicing: Voicing | None  # with none there is no flow, and the prior sounds as it is
     retrieved: Tensor
     image: Tensor  # channel x bin, with the recording's level
+    mean_transfer: Tensor = torch.zeros(BANDS)  # what the flow does on the whole, in nepers
 
 
 class Hands(NamedTuple):
@@ -45,6 +46,15 @@ def spectrum(audio: Floats) -> Tensor:
 def with_hiss(prior: Floats, seed: int, start: int) -> Floats:
     noise = chance.uniform(seed, chance.Purpose.HISS, start, len(prior)).astype(np.float32)
     return prior + (noise - np.float32(0.5)) * np.float32(HISS * 12**0.5)
+
+
+def mean_filter(tone: Tone) -> Tensor:
+    """channel x bin: the image, and the flow's mean gains with their minimum phase."""
+    return performer.minimum_phase(performer.band_weights() @ tone.mean_transfer).exp() * tone.image
+
+
+def without_flow(tone: Tone) -> Tone:
+    return Tone(None, torch.empty(0), mean_filter(tone))
 
 
 class Performing:
@@ -70,7 +80,8 @@ class Performing:
         # Above the highest key a band is mostly noise, which must not be lifted with the notes: each has its own gain.
         above_keys = ((torch.arange(BANDS) - TOP_KEY_BAND) / 4).clamp(0, 1)
         log_gain = torch.lerp(overall.log(), (wanted / given).log().clamp(-2, 2), above_keys) / 2
-        return tone._replace(image=image * (log_gain @ weights.T).exp())
+        mean_transfer = (given / (2 * prior[0]).exp().mean(0).cpu()).log() / 2
+        return tone._replace(image=image * (log_gain @ weights.T).exp(), mean_transfer=mean_transfer)
 
     def start(self, tone: Tone, seed: int) -> Hands:
         states = [self._model.initial_state(1) for _ in range(STEPS if tone.voicing else 0)]

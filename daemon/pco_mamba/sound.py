@@ -6,11 +6,11 @@ import numpy as np
 import torch
 
 from nexttake.daemon.audio.arrays import Floats, Frames, padded, rms
-from nexttake.daemon.audio.notes import Notes, shifted
+from nexttake.daemon.audio.notes import Notes, notes_of, shifted
 from nexttake.daemon.audio.resample import resample
 from nexttake.daemon.pco_mamba import image, room, voices
 from nexttake.daemon.pco_mamba.hearing import Transcript
-from nexttake.daemon.pco_mamba.library import Retrieved
+from nexttake.daemon.pco_mamba.library import Library
 from nexttake.daemon.pco_mamba.networks.performer import RATE, WINDOW
 from nexttake.daemon.pco_mamba.performing import Performing, Tone, spectrum, with_hiss
 from nexttake.daemon.pco_mamba.survey import Survey, tuning, tuning_windows
@@ -33,6 +33,13 @@ class Sound(NamedTuple):
         return len(self.tone.image)
 
 
+def in_room(sound: Sound, decibels: float) -> Sound:
+    """With so much more reverberation, at about the same level."""
+    direct, wet = sound.response[:1], sound.response[1:] * np.float32(10 ** (decibels / 20))
+    response = np.concatenate([direct, wet])
+    return sound._replace(response=response * np.float32(rms(sound.response) / rms(response)))
+
+
 def dry(piano: Piano, notes: Notes, cents: float, start: int, count: int) -> Floats:
     return voices.play(piano, voices.strike(piano, voices.NO_VOICES, notes, cents), start, count)[0]
 
@@ -47,8 +54,8 @@ def of_recording(
     facts: Survey,
     heard: Transcript,
     cents: float,
-    retrieved: Retrieved,
-    piano: Piano,
+    library: Library,
+    wanted: str | None,
     performing: Performing,
 ) -> Sound:
     """The notes in `heard` are timed from the end of `audio`; `cents` is the tuning at which they were heard."""
@@ -61,6 +68,8 @@ def of_recording(
     level = rms(prompt)
 
     notes = shifted(heard.notes, (frames - start) / rate)
+    name = wanted or library.nearest(prompt, notes, cents)
+    piano, embedding = library.piano(name), library.embedding(heard.query, wanted)
     # The same measure of both cancels the library piano's own tuning, and what stretched partials add to it.
     cents += (_tuning(prompt) - _tuning(dry(piano, notes, cents, 0, len(prompt))) + 50) % 100 - 50
     played = dry(piano, notes, cents, 0, len(prompt))
@@ -70,12 +79,14 @@ def of_recording(
 
     downmix = spectrum(prompt)
     spread = image.measured((spectrum(channel) for channel in channels), downmix) * level * facts.level
-    tone = performing.tone(spectrum(with_hiss(prior * gain, 0, 0)), downmix / level, retrieved.embedding, spread)
-    return Sound(rate, retrieved.piano, cents, response * gain, tone)
+    tone = performing.tone(spectrum(with_hiss(prior * gain, 0, 0)), downmix / level, embedding, spread)
+    return Sound(rate, name, cents, response * gain, tone)
 
 
-def of_midi(notes: Notes, name: str, piano: Piano) -> Sound:
+def of_midi(name: str, piano: Piano) -> Sound:
     """A MIDI prompt has no sound to match: the piano is played as it is, in a small room."""
-    start = round((notes["onset"][-1] + AFTER_LAST_NOTE - EXCERPT) * RATE)
-    response = room.response(room.SMALL_ROOM, dry(piano, notes, 0, start, round(EXCERPT * RATE)))
+    step = np.arange(16)
+    response = room.response(
+        room.SMALL_ROOM, dry(piano, notes_of(step / 8, 0.5, 45 + step * 7 % 36, 70), 0, 0, 2 * RATE)
+    )
     return Sound(MIDI_RATE, name, 0, response, Tone(None, torch.empty(0), image.at_the_keyboard() * MIDI_GAIN))

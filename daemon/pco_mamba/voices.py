@@ -93,42 +93,40 @@ def _add_voice(out: Floats, recording: NDArray[np.int16], position: float, speed
         out[i] += gains[i] * (b + np.float32(0.5) * t * curve)
 
 
-@kernel(f"f4[::1](i2[::1], {', '.join(['i8[:]'] * 4 + ['f8[:]'] * 3)}, i8, i8)", parallel=True)
-def _mix(
-    audio: NDArray[np.int16],
-    onset: Ints,
-    release: Ints,
-    end: Ints,
-    first: Ints,
-    speed: Floats,
-    gain: Floats,
-    damping: Floats,
-    start: int,
-    count: int,
-) -> Floats:
-    out = np.empty(count, np.float32)
-    for chunk in numba.prange((count + CHUNK - 1) // CHUNK):
-        low = start + chunk * CHUNK
-        high, gains = min(low + CHUNK, start + count), np.empty(CHUNK, np.float32)
-        out[low - start : high - start].fill(0)
-        for v in range(len(onset)):
-            begin, stop = max(low, onset[v]), min(high, end[v])
-            if begin >= stop:
-                continue
-            held = min(max(release[v] - begin, 0), stop - begin)
-            gains[:held].fill(gain[v])
-            level, decay = gain[v] * np.exp((release[v] - begin - held) / damping[v]), np.exp(-1 / damping[v])
-            for i in range(held, stop - begin):
-                gains[i] = level
-                level *= decay
-            position = (begin - onset[v]) * speed[v]
-            _add_voice(out[begin - start : stop - start], audio[first[v] - 1 :], position, speed[v], gains)
-    return out
+Strings = tuple[NDArray[np.int16], Ints, Ints, Ints, Ints, Floats, Floats, Floats]
+STRINGS = "Tuple((i2[::1], i8[:], i8[:], i8[:], i8[:], f8[:], f8[:], f8[:]))"
+
+
+@kernel(f"void(f4[::1], {STRINGS}, i8)")
+def _mix(out: Floats, strings: Strings, start: int) -> None:
+    audio, onset, release, end, first, speed, gain, damping = strings
+    gains = np.empty(len(out), np.float32)
+    out.fill(0)
+    for v in range(len(onset)):
+        begin, stop = max(start, onset[v]), min(start + len(out), end[v])
+        if begin >= stop:
+            continue
+        held = min(max(release[v] - begin, 0), stop - begin)
+        gains[:held].fill(gain[v])
+        level, decay = gain[v] * np.exp((release[v] - begin - held) / damping[v]), np.exp(-1 / damping[v])
+        for i in range(held, stop - begin):
+            gains[i] = level
+            level *= decay
+        position = (begin - onset[v]) * speed[v]
+        _add_voice(out[begin - start : stop - start], audio[first[v] - 1 :], position, speed[v], gains)
+
+
+@kernel(f"void(f4[::1], {STRINGS}, i8)", parallel=True)
+def _mix_chunks(out: Floats, strings: Strings, start: int) -> None:
+    for chunk in numba.prange((len(out) + CHUNK - 1) // CHUNK):
+        _mix(out[chunk * CHUNK : (chunk + 1) * CHUNK], strings, start + chunk * CHUNK)
 
 
 def play(piano: Piano, voices: Voices, start: int, count: int) -> tuple[Floats, Voices]:
     """`count` samples from sample `start`, and the voices that sound on after them."""
-    end = ends(voices)
+    end, out = ends(voices), np.empty(count, np.float32)
     times = voices["onset"], voices["release"], end
-    strings = voices["first"], voices["speed"], voices["gain"], voices["damping"]
-    return _mix(piano.audio, *times, *strings, start, count), voices[end > start + count]
+    strings = piano.audio, *times, voices["first"], voices["speed"], voices["gain"], voices["damping"]
+    # A live block stays on its own thread: not all of numba's thread pools can be entered twice at once.
+    (_mix if count <= CHUNK else _mix_chunks)(out, strings, start)
+    return out, voices[end > start + count]

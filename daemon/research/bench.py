@@ -46,9 +46,10 @@ def own_daemon(settings: Settings) -> Iterator[Client]:
 
 
 def worker_of(client: Client) -> psutil.Process:
+    """The one that was started last."""
     state = client.status()
     assert state
-    return max(psutil.Process(state.pid).children(), key=lambda child: child.memory_info().rss)
+    return max(psutil.Process(state.pid).children(), key=lambda child: (child.create_time(), child.pid))
 
 
 def timed(action: Callable[[], object]) -> float:

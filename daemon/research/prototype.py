@@ -13,10 +13,10 @@ from nexttake.daemon.audio.notes import KEYS, LOWEST_KEY
 from nexttake.daemon.audio.resample import resample
 from nexttake.daemon.pco_mamba.composing import MIN_P
 from nexttake.daemon.pco_mamba.hearing import ONSET_THRESHOLD, PERIOD
-from nexttake.daemon.pco_mamba.library import SHIPPED
 from nexttake.daemon.pco_mamba.networks import composer, listener, performer, trained
 from nexttake.daemon.pco_mamba.networks.composer import TICK
 from nexttake.daemon.pco_mamba.networks.performer import HOP, RATE, WINDOW
+from nexttake.daemon.pco_mamba.shelf import SHIPPED
 
 SAMPLE_SIZE, BLOCK = 6 * RATE, 512
 WAITS, LENGTHS = torch.from_numpy(composer.WAITS).float(), torch.from_numpy(composer.LENGTHS).float()

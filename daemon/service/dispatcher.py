@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import sqlite3
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,27 +13,35 @@ from functools import partial
 from nexttake import presets
 from nexttake.bridge import VERSION, osc, protocol
 from nexttake.bridge.errors import NexttakeError
-from nexttake.bridge.protocol import Done, Error, FileJob, Progress, Reply, Request, Take
+from nexttake.bridge.protocol import Done, Error, Job, Progress, Reply, Request, Take
 from nexttake.bridge.settings import Settings
 from nexttake.daemon.service.journal import Address, Journal, as_asked
 from nexttake.daemon.service.lane import Lane
-from nexttake.daemon.service.work import prepare, settled
-from nexttake.daemon.service.worker import cancelled
+from nexttake.daemon.service.work import Stamped, Told, prepare, settled
+from nexttake.daemon.service.worker import CancelJob, cancelled
 
 RUNNERS = {
+    "live": "nexttake.daemon.sessions.host:Sessions",
     "piano": "nexttake.daemon.service.piano_jobs:PianoJobs",
     "edit": "nexttake.daemon.service.edit_jobs:EditJobs",
 }
-LANE_OF_JOB = {"continue": "piano", "transcribe": "piano", "edit": "edit"}
 MOST_QUEUED, MOST_LISTENERS = 10_000, 16
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class Job:
-    """An unfinished job."""
+def lane_for(request: protocol.Job) -> str:
+    return (
+        "live"
+        if isinstance(request, protocol.SessionJob)
+        else "edit"
+        if isinstance(request, protocol.Edit)
+        else "piano"
+    )
 
-    request: FileJob
+
+@dataclass
+class Unfinished:
+    request: Job
     listeners: deque[Address] = field(default_factory=lambda: deque(maxlen=MOST_LISTENERS))
     takes: int = 0
     progress: Progress | None = None
@@ -44,7 +53,9 @@ class Dispatcher:
         self._lanes = {
             name: Lane(runner, settings, self._answer, partial(self._advance, name)) for name, runner in RUNNERS.items()
         }
-        self._queues: dict[str, dict[str, Job]] = {name: {} for name in RUNNERS}  # by id; the first may be running
+        self._queues: dict[str, dict[str, Unfinished]] = {
+            name: {} for name in RUNNERS
+        }  # by id; the first may be running
         self._pings: deque[Address] = deque(maxlen=MOST_LISTENERS)
         self.stopping = asyncio.Event()
 
@@ -52,6 +63,9 @@ class Dispatcher:
         for entry in self._journal.unfinished():
             job = self._enqueue(entry.request, entry.sender)
             job.takes = len(self._journal.replies(entry.request.id))
+            if isinstance(entry.request, protocol.Play):  # a loudspeaker must not start by itself
+                stopped = NexttakeError("The daemon stopped while the session played; play it again.", "failed")
+                self._answer(Error.of(entry.request.id, stopped))
         # The piano lane starts unasked: it finds out the device, and the first take need not wait for it.
         self._lanes["piano"].start()
         for name in self._lanes:
@@ -77,8 +91,10 @@ class Dispatcher:
 
     def _handle(self, request: Request, sender: Address) -> None:
         match request:
-            case FileJob():
+            case Job():
                 self._submit(request, sender)
+            case protocol.Gesture():
+                self._lanes["live"].post(Stamped(request, time.monotonic(), sender))
             case protocol.Repeat():
                 self._repeat(request.id, sender)
             case protocol.Cancel():
@@ -91,7 +107,7 @@ class Dispatcher:
                 self._pings.append(sender)
                 self._pong()
             case protocol.Status() | protocol.Stop():
-                running = sum(lane.work is not None for lane in self._lanes.values())
+                running = sum(len(lane.running) for lane in self._lanes.values())
                 queued, device = (
                     sum(map(len, self._queues.values())) - running,
                     self._lanes["piano"].device or "starting",
@@ -101,13 +117,13 @@ class Dispatcher:
                 if isinstance(request, protocol.Stop):
                     self.stopping.set()
 
-    def _submit(self, asked: FileJob, sender: Address) -> None:
+    def _submit(self, asked: Job, sender: Address) -> None:
         if entry := self._journal.find(asked.id):
             if (entry.request.name, entry.asked) != (asked.name, as_asked(asked)):
                 raise NexttakeError(f"The id {asked.id!r} belongs to another request; choose a new one.")
             self._repeat(asked.id, sender)
             return
-        name = LANE_OF_JOB[asked.name]
+        name = lane_for(asked)
         if len(self._queues[name]) >= MOST_QUEUED:
             raise NexttakeError(f"{MOST_QUEUED} jobs are waiting; send this one again later.", "busy")
         request = settled(asked, self._settings)
@@ -118,12 +134,12 @@ class Dispatcher:
         except sqlite3.OperationalError as error:
             raise NexttakeError(f"Cannot write {self._settings.journal} ({error}); check the disk.", "failed") from None
         log.info("Accepted %s %r", request.name, request.id)
-        self._send(protocol.Accepted(id=request.id, place=len(self._queues[name])), sender)
+        self._send(protocol.Accepted(id=request.id, place=len(self._queues[name]) * (name != "live")), sender)
         self._enqueue(request, sender)
         self._advance(name)
 
-    def _enqueue(self, request: FileJob, sender: Address) -> Job:
-        job = self._queues[LANE_OF_JOB[request.name]][request.id] = Job(request)
+    def _enqueue(self, request: Job, sender: Address) -> Unfinished:
+        job = self._queues[lane_for(request)][request.id] = Unfinished(request)
         job.listeners.append(sender)
         return job
 
@@ -134,7 +150,7 @@ class Dispatcher:
         name = self._lane_of(job_id)
         if not name and not self._journal.find(job_id):
             raise NexttakeError(f"There is no job {job_id!r}; `nexttake jobs` lists them.", "unknown")
-        place = list(self._queues[name]).index(job_id) if name else 0
+        place = list(self._queues[name]).index(job_id) if name and name != "live" else 0
         for reply in [protocol.Accepted(id=job_id, place=place), *self._journal.replies(job_id)]:
             self._send(reply, sender)
         if name:
@@ -147,8 +163,8 @@ class Dispatcher:
     def _cancel(self, job_id: str) -> None:
         if name := self._lane_of(job_id):
             lane = self._lanes[name]
-            if lane.work and lane.work.request.id == job_id:
-                lane.cancel()  # the worker answers, so that a take that it has just finished is still announced
+            if job_id in lane.running:  # the worker answers, so that a take that it has just finished is announced
+                lane.post(CancelJob(job_id))
             else:
                 self._answer(Error.of(job_id, cancelled()))
 
@@ -156,12 +172,13 @@ class Dispatcher:
         """Give the lane its next job if it is free. With `fault` it could not load, and the waiting jobs fail."""
         lane, queue = self._lanes[name], self._queues[name]
         self._pong()
-        while queue and not lane.work:
-            job = next(iter(queue.values()))
+        # The live lane takes all its jobs at once, so that they keep their order among the notes and controls.
+        while len(queue) > len(lane.running) and (name == "live" or not lane.running):
+            job = next(job for job_id, job in queue.items() if job_id not in lane.running)
             try:
                 if fault:
                     raise fault
-                if not lane.ready:
+                if not lane.ready and name != "live":
                     lane.start()
                     return
                 lane.run(prepare(job.request, self._settings, job.takes))
@@ -169,7 +186,12 @@ class Dispatcher:
             except NexttakeError as error:
                 self._answer(Error.of(job.request.id, error))
 
-    def _answer(self, reply: Progress | Take | Done | Error) -> None:
+    def _answer(self, reply: Progress | Take | Done | Error | Told) -> None:
+        if isinstance(reply, Told):
+            job = self._queues["live"].get(reply.job)
+            for listener in job.listeners if job else filter(None, [reply.sender]):
+                self._send(reply.reply, listener)
+            return
         queue = self._queues[self._lane_of(reply.id) or ""]
         job = queue.pop(reply.id) if isinstance(reply, Done | Error) else queue[reply.id]
         if isinstance(reply, Progress):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from nexttake.bridge.errors import NexttakeError
-from nexttake.bridge.protocol import JOBS, REPLIES, Done, Error, FileJob, Reply, Take
+from nexttake.bridge.protocol import JOBS, REPLIES, Done, Error, Job, Reply, Take
 
 Address = tuple[str, int]
 JobState = Literal["queued", "running", "done", "cancelled", "failed"]
@@ -36,13 +36,13 @@ MIGRATIONS = [
 
 class Entry(NamedTuple):
     asked: dict[str, Any]  # as the client sent it, to tell a repeat from another request with the same id
-    request: FileJob
+    request: Job
     sender: Address
     state: JobState
     accepted: float
 
 
-def as_asked(request: FileJob) -> dict[str, Any]:
+def as_asked(request: Job) -> dict[str, Any]:
     return request.model_dump(exclude_unset=True, exclude_none=True, exclude={"reply"})
 
 
@@ -62,7 +62,7 @@ class Journal:
     def close(self) -> None:
         self._db.close()
 
-    def add(self, asked: FileJob, settled: FileJob, sender: Address, state: JobState) -> None:
+    def add(self, asked: Job, settled: Job, sender: Address, state: JobState) -> None:
         row = (
             asked.id,
             asked.name,

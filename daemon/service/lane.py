@@ -4,6 +4,7 @@ import asyncio
 import logging
 import multiprocessing
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -13,9 +14,9 @@ from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.protocol import Done, Error, Progress, Take
 from nexttake.bridge.settings import Settings
 from nexttake.daemon.service import worker
-from nexttake.daemon.service.work import Work
+from nexttake.daemon.service.work import Told, Work
 
-GRACE = 3.0  # seconds that a busy worker gets to reach the end of its block
+GRACE = 5.0  # seconds that a busy worker gets to reach the end of its block
 log = logging.getLogger(__name__)
 
 
@@ -26,7 +27,7 @@ class Lane:
         self,
         runner: str,
         settings: Settings,
-        on_reply: Callable[[Progress | Take | Done | Error], None],
+        on_reply: Callable[[Progress | Take | Done | Error | Told], None],
         on_change: Callable[[NexttakeError | None], None],
     ) -> None:
         self._runner, self._settings, self._on_reply, self._on_change = runner, settings, on_reply, on_change
@@ -36,7 +37,8 @@ class Lane:
         self._stopping = False
         self.ready = False
         self.device: str | None = None
-        self.work: Work | None = None
+        self.running: dict[str, Work] = {}
+        self._backlog: deque[object] = deque()  # what was posted before the worker was ready
 
     def start(self) -> None:
         if self._worker or self._stopping:
@@ -51,16 +53,22 @@ class Lane:
         threading.Thread(target=self._relay, args=(process, ours, asyncio.get_running_loop()), daemon=True).start()
 
     def run(self, work: Work) -> None:
-        self.work = work
-        self._send(work)
+        self.running[work.request.id] = work
+        self.post(work)
 
-    def cancel(self) -> None:
-        self._send(worker.CANCEL)
+    def post(self, order: object) -> None:
+        self.start()
+        self._backlog.append(order)
+        self._flush()
+
+    def _flush(self) -> None:
+        while self.ready and self._backlog:
+            self._send(self._backlog.popleft())
 
     async def stop(self) -> None:
         """A running job is left unfinished, to go on after a restart."""
-        self._stopping, self.ready = True, False
-        if self.work:
+        self._stopping, was_ready, self.ready = True, self.ready, False
+        if was_ready:
             self._send(worker.QUIT)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._gone.wait(), GRACE)
@@ -83,15 +91,16 @@ class Lane:
 
     def _received(self, message: object) -> None:
         match message:
-            case Progress() | Take():
+            case Progress() | Take() | Told():
                 self._on_reply(message)
             case Done() | Error():
-                self.work = None
+                del self.running[message.id]
                 self._on_reply(message)
             case worker.Device():
                 self.device = message.name
             case worker.Ready():
                 self.ready = not self._stopping
+                self._flush()
             case worker.Unusable():
                 self._fault = message.error
             case worker.Trace():
@@ -100,17 +109,18 @@ class Lane:
 
     def _ended(self, process: BaseProcess, pipe: Connection) -> None:
         pipe.close()
-        work, loaded = self.work, self.ready
-        self._worker, self.work, self.ready = None, None, False
+        running, loaded = self.running.values(), self.ready
+        self._worker, self.running, self.ready = None, {}, False
+        self._backlog.clear()
         self.device = self.device or "none"
         self._gone.set()
-        if work:
+        for work in running:
             work.destination.discard()
         if self._stopping:
             return
         died = f"The worker died (exit code {process.exitcode}), perhaps for lack of memory; try again."
         fault = self._fault or NexttakeError(died, "failed")
         log.error("%s", fault.message)
-        if work:
+        for work in running:
             self._on_reply(Error.of(work.request.id, fault))
         self._on_change(None if loaded else fault)

@@ -1,6 +1,7 @@
 """What the dispatcher hands to a worker, and the small interface by which a worker knows its engine."""
 
 import json
+import re
 import secrets
 import stat
 from collections.abc import Callable, Iterator
@@ -10,7 +11,7 @@ from typing import NamedTuple, Protocol
 from nexttake import presets
 from nexttake.bridge import VERSION
 from nexttake.bridge.errors import NexttakeError
-from nexttake.bridge.protocol import Edit, FileJob, Take, Variations
+from nexttake.bridge.protocol import Edit, FileJob, Gesture, Job, Reply, SessionJob, Take, Variations
 from nexttake.bridge.settings import Settings
 from nexttake.daemon.audio import destination
 from nexttake.daemon.audio.destination import Destination
@@ -22,7 +23,7 @@ Report = Callable[[float, str], None]
 
 
 class Work(NamedTuple):
-    request: FileJob  # settled: it holds its preset's options and its seed
+    request: Job  # settled: it holds its preset's options and its seed
     destination: Destination
     first_take: int  # those before it were finished before a restart
 
@@ -34,11 +35,25 @@ class Work(NamedTuple):
         return json.dumps({"nexttake": VERSION, "request": self.request.name} | values)
 
 
+class Stamped(NamedTuple):
+    gesture: Gesture
+    arrived: float  # by time.monotonic, which all processes share
+    sender: tuple[str, int] | None
+
+
+class Told(NamedTuple):
+    """A reply that is not journalled: for a gesture's sender, or for those who follow a job."""
+
+    reply: Reply
+    sender: tuple[str, int] | None = None
+    job: str = ""
+
+
 class Runner(Protocol):
     def run(self, work: Work, report: Report) -> Iterator[Take]: ...
 
 
-def settled(request: FileJob, settings: Settings) -> FileJob:
+def settled(request: Job, settings: Settings) -> Job:
     """With its preset applied and a seed drawn, so that the journal holds all that decides its takes."""
     values = request.model_dump(exclude_unset=True, exclude_none=True)
     values = {name: value for name, value in values.items() if value != ""}
@@ -65,10 +80,13 @@ def check_source(path: Path) -> None:
         raise NexttakeError(f"{path} is empty; export it again.")
 
 
-def prepare(request: FileJob, settings: Settings, first_take: int = 0) -> Work:
+def prepare(request: Job, settings: Settings, first_take: int = 0) -> Work:
     """Raises if the source cannot be read or the takes have nowhere to go."""
-    source, out = Path(request.path), Path(request.out) if request.out else None
-    check_source(source)
+    out = Path(request.out) if request.out else None
+    if isinstance(request, FileJob):
+        check_source(source := Path(request.path))
+    if isinstance(request, SessionJob):  # its takes have no source to lie beside
+        source = settings.takes / (re.sub(r"[^\w -]", "_", request.session) + ".wav")
     if isinstance(request, Edit) and request.stem_file:
         check_source(Path(request.stem_file))
     takes = request.takes if isinstance(request, Variations) else 1

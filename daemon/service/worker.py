@@ -7,14 +7,18 @@ import statistics
 import time
 import traceback
 from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import pairwise
 from multiprocessing.connection import Connection
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import psutil
 
 from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.protocol import Done, Error, Progress
 from nexttake.bridge.settings import Settings
-from nexttake.daemon.service.work import Runner, Work
+from nexttake.daemon.service.work import Runner, Stamped, Work
 
 POLL_INTERVAL, PROGRESS_INTERVAL = 0.005, 0.1  # seconds
 # By default OpenMP threads spin for milliseconds at each barrier. Beside a DAW that keeps a core busy, a job then
@@ -22,7 +26,11 @@ POLL_INTERVAL, PROGRESS_INTERVAL = 0.005, 0.1  # seconds
 SHORT_WAITS = {"GOMP_SPINCOUNT": "2000", "KMP_BLOCKTIME": "0"}
 # A job never touches the network, and its progress is its own to report.
 OFFLINE = dict.fromkeys(["HF_HUB_OFFLINE", "HF_HUB_DISABLE_TELEMETRY", "HF_HUB_DISABLE_PROGRESS_BARS"], "1")
-CANCEL, QUIT = "cancel", "quit"
+QUIT = "quit"
+
+
+class CancelJob(NamedTuple):
+    id: str
 
 
 class Device(NamedTuple):
@@ -50,8 +58,9 @@ def cancelled() -> NexttakeError:
 class Reporter:
     """A job's `Report`. It is cheap enough to be called at every layer of a network."""
 
-    def __init__(self, job_id: str, pipe: Connection) -> None:
-        self._id, self._pipe, self._stage = job_id, pipe, ""
+    def __init__(self, job_id: str, send: Callable[[object], None], check: Callable[[], None]) -> None:
+        """`check` raises if the job is to stop."""
+        self._id, self._send, self._check, self._stage = job_id, send, check, ""
         self._polled = self._sent = 0.0
         self._marks: deque[tuple[float, float]] = deque(maxlen=64)  # when the fraction rose in this stage, and to what
 
@@ -63,11 +72,10 @@ class Reporter:
             self._marks.append((now, fraction))
         if now > self._polled + POLL_INTERVAL:
             self._polled = now
-            if self._pipe.poll():
-                raise cancelled() if self._pipe.recv() == CANCEL else SystemExit
+            self._check()
         if changed or now > self._sent + PROGRESS_INTERVAL:
             self._sent, self._stage = now, stage
-            self._pipe.send(Progress(id=self._id, fraction=fraction, stage=stage, left=self._left(fraction)))
+            self._send(Progress(id=self._id, fraction=fraction, stage=stage, left=self._left(fraction)))
 
     def _left(self, fraction: float) -> int | None:
         """By the median pace, which neither a stage's set-up nor a jump over cached work disturbs."""
@@ -79,47 +87,67 @@ def main(runner_name: str, settings: Settings, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the daemon says when to stop
     for name, value in (SHORT_WAITS | OFFLINE).items():
         os.environ.setdefault(name, value)
-    try:
+    with suppress(EOFError, ConnectionError, SystemExit):  # the daemon has gone, or is going
         runner = _load(runner_name, settings, pipe)
-        while runner and (order := pipe.recv()) != QUIT:
-            if isinstance(order, Work):  # otherwise a cancel that came too late
-                pipe.send(_run(runner, order, pipe))
-    except (EOFError, ConnectionError, SystemExit):
-        pass  # the daemon has gone, or is going
+        if hasattr(runner, "serve"):  # it runs several jobs at once
+            runner.serve(pipe)
+        elif runner:
+            _give_way()
+            for order in orders(pipe):
+                if isinstance(order, Work):  # otherwise a cancel that came too late
+                    pipe.send(_run(runner, order, pipe))
     os._exit(0)  # unloading torch takes longer than all the rest of a shutdown
 
 
-def _load(runner_name: str, settings: Settings, pipe: Connection) -> Runner | None:
+def orders(pipe: Connection) -> Iterator[Work | Stamped | CancelJob]:
+    with suppress(EOFError, ConnectionError):
+        while (order := pipe.recv()) != QUIT:
+            yield order
+
+
+def _give_way() -> None:
+    """To playing sessions and to the DAW. Linux keeps a priority for each thread."""
+    process = psutil.Process()
+    for part in [psutil.Process(thread.id) for thread in process.threads()] if psutil.LINUX else [process]:
+        with suppress(psutil.Error):
+            part.nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 10))
+
+
+def _load(runner_name: str, settings: Settings, pipe: Connection) -> Any:
     try:
         from nexttake.daemon.service.devices import chosen
 
         device = chosen(settings.device)
         pipe.send(Device(str(device)))
-        runner: Runner = pkgutil.resolve_name(runner_name)(device, settings)
+        runner = pkgutil.resolve_name(runner_name)(device, settings)
     except Exception as error:
-        pipe.send(Unusable(_explained(error, pipe)))
+        pipe.send(Unusable(explained(error, pipe.send)))
         return None
     pipe.send(Ready())
     return runner
 
 
 def _run(runner: Runner, work: Work, pipe: Connection) -> Done | Error:
+    def check() -> None:
+        if pipe.poll():
+            raise SystemExit if pipe.recv() == QUIT else cancelled()
+
     try:
-        for take in runner.run(work, Reporter(work.request.id, pipe)):
+        for take in runner.run(work, Reporter(work.request.id, pipe.send, check)):
             pipe.send(take)
     except (EOFError, ConnectionError):
         raise
     except Exception as error:
-        return Error.of(work.request.id, _explained(error, pipe))
+        return Error.of(work.request.id, explained(error, pipe.send))
     finally:
         work.destination.discard()
     return Done(id=work.request.id)
 
 
-def _explained(error: Exception, pipe: Connection) -> NexttakeError:
+def explained(error: Exception, send: Callable[[object], None]) -> NexttakeError:
     if isinstance(error, NexttakeError):
         return error
-    pipe.send(Trace(traceback.format_exc()))
+    send(Trace(traceback.format_exc()))
     if isinstance(error, OSError) and error.strerror:
         where = f" at {error.filename}" if error.filename else ""
         return NexttakeError(f"{error.strerror}{where}; check the disk and the folder, then try again.", "failed")

@@ -44,13 +44,17 @@ function asking.edit(has_stem_track)
   }
 end
 
--- Returns the order, and a function from a timeline position to the seconds that the answer means there.
-function asking.continuation(proj)
-  local answers = form("continue", "Continue piano", {
-    { "length", "Length (8 bars / 30 s)", "8 bars" },
-    { "takes", "Takes", "3" },
-    { "preset", "Preset (optional)", "" },
-  })
+local LENGTH = { "length", "Length (8 bars / 30 s)", "8 bars" }
+
+-- Returns the order, and a function that completes it for a timeline position. A session's stretch has only a length.
+function asking.continuation(proj, is_stretch)
+  local answers = is_stretch and form("stretch", "Next stretch", { LENGTH }) or not is_stretch
+    and form("continue", "Continue piano", {
+      LENGTH,
+      { "takes", "Takes", "3" },
+      { "preset", "Preset (optional)", "" },
+      { "grid", "On the project's grid (y / n)", "n" },
+    })
   if not answers then return nil end
   local number, unit = answers.length:lower():match("^([%d.,]+)%s*(%a*)$")
   number = number and tonumber((number:gsub(",", ".")))
@@ -61,9 +65,12 @@ function asking.continuation(proj)
   local order = { kind = "continue", label = "continuation" }
   for _, key in ipairs({ "takes", "preset" }) do order["key." .. key] = answers[key] ~= "" and answers[key] or nil end
   return order, function(position)
-    if not in_bars then return number end
     local beats, bar = reaper.TimeMap2_timeToBeats(proj, position + 1e-9) -- a bar line is its bar's start
-    return reaper.TimeMap2_beatsToTime(proj, beats, bar + math.floor(number)) - position
+    order.seconds = in_bars and reaper.TimeMap2_beatsToTime(proj, beats, bar + math.floor(number)) - position or number
+    if (answers.grid or ""):match("^[yY]") then
+      order["key.bpm"] = select(3, reaper.TimeMap_GetTimeSigAtTime(proj, position))
+      order["key.downbeat"] = reaper.TimeMap2_beatsToTime(proj, 0, bar) - position
+    end
   end
 end
 

@@ -9,9 +9,10 @@ local tasks = require("nexttake.tasks")
 local courier = {}
 
 local function see_through(job)
-  if not job.path then
+  if not job.prepared then
     jobs.note(job, "progress", "reading")
     sending.prepare(job)
+    job.prepared = 1
     if jobs.note(job, "cancel") ~= "" then return jobs.remove(job) end
     jobs.save(job)
   end
@@ -44,11 +45,20 @@ local function attend(job)
   error(fault, 0)
 end
 
+-- A session's jobs go one at a time, since each builds on the one before.
+local function in_turn(job, turns)
+  if not job.name then return attend(job) end
+  while turns[job.name] do tasks.wait() end
+  turns[job.name] = true
+  local _ <close> = tasks.finally(function() turns[job.name] = nil end)
+  attend(job)
+end
+
 function courier.take_over()
-  local token = files.unique()
+  local token, turns = files.unique(), {}
   reaper.SetExtState("nexttake", "courier", token, false)
   for _, job in ipairs(jobs.all()) do
-    tasks.start(function() attend(job) end, function()
+    tasks.start(function() in_turn(job, turns) end, function()
       return reaper.GetExtState("nexttake", "courier") == token
     end)
   end

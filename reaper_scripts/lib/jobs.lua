@@ -33,7 +33,7 @@ local function order_of(job)
   local order = {}
   for _, key in ipairs({
     "kind", "label", "seconds", "stem", "target", "stem_track", "parts", "into", "take", "start", "stop",
-    "fingerprint", "key.preset", "key.seed", "key.takes",
+    "fingerprint", "key.preset", "key.seed", "key.takes", "key.bpm", "key.downbeat", "key.again", "name",
   }) do
     order[key] = job[key]
   end
@@ -48,7 +48,10 @@ end
 function jobs.add(proj, region, order)
   local job, take = order_of(order), region.take
   local position, stop = project.span(reaper.GetMediaItemTake_Item(take))
-  job.id, job.session = ("reaper-%d-%s"):format(os.time(), files.unique():sub(1, 8)), jobs.session()
+  local serial = (tonumber(reaper.GetExtState("nexttake", "serial")) or 0) + 1 -- so that ids sort as they were asked
+  reaper.SetExtState("nexttake", "serial", tostring(serial), false)
+  job.id, job.session = ("reaper-%d-%s"):format(os.time(), ("%06x%s"):format(serial, files.unique():sub(1, 4))),
+    jobs.session()
   job.tag, job.file, job.folder = project.tag(proj), select(2, reaper.EnumProjects(-1)), reaper.GetProjectPathEx(proj)
   job.take, job.fingerprint = project.take_text(take, "GUID"), project.fingerprint(take)
   job.track, job.medium = reaper.GetTrackGUID(reaper.GetMediaItemTake_Track(take)), "audio"
@@ -75,10 +78,16 @@ end
 function jobs.remove(job)
   jobs.remove_scratch(job)
   os.remove(("%s/%s.job"):format(FOLDER, job.id))
-  for _, key in ipairs({ "progress", "cancel" }) do reaper.DeleteExtState("nexttake", key .. job.id, false) end
+  for _, key in ipairs({ "progress", "cancel", "stop" }) do reaper.DeleteExtState("nexttake", key .. job.id, false) end
 end
 
--- What one action knows of a job and another must see: "progress", or "cancel".
+-- The project's piano session: its `name`, and the `take` and `stop` at which its last stretch ends.
+function jobs.piano_session(proj, record)
+  if record then reaper.SetProjExtState(proj, "nexttake", "piano", files.encode(record)) end
+  return files.decode(select(2, reaper.GetProjExtState(proj, "nexttake", "piano")))
+end
+
+-- What one action knows of a job and another must see: "progress", "cancel" or "stop".
 function jobs.note(job, key, value)
   if value then reaper.SetExtState("nexttake", key .. job.id, value, false) end
   return reaper.GetExtState("nexttake", key .. job.id)

@@ -109,6 +109,8 @@ function homes.continue(proj, job, track, position, source)
   return new_item(track, position + job.stop, job.seconds, source)
 end
 
+homes.next, homes.play = homes.continue, homes.continue
+
 function homes.transcribe(proj, job, track, position)
   return new_item(project.new_track(proj, track, job.label), position + job.start, job.stop - job.start)
 end
@@ -136,14 +138,37 @@ local function is_wanted(proj, job)
     ("The take \"%s\" is ready, but %s. Add it to the project?\n\nIt is kept as %s"):format(job.label, news, file))
 end
 
+-- A stretch follows the session's latest one, which may have landed since this one was asked for.
+local function follow_session(proj, job)
+  local session = jobs.piano_session(proj)
+  local last = session.name == job.name and project.take(proj, session.take)
+  if last and not job.into then
+    local start, stop = project.span(reaper.GetMediaItemTake_Item(last))
+    job.take, job.fingerprint = session.take, project.fingerprint(last)
+    job.stop, job.length = session.stop, stop - start
+  end
+  if job.kind == "play" and job.medium == "midi" then
+    job.seconds = midi.decode(files.read(job["midi.1"]) or missing(job["midi.1"])).seconds
+  elseif job.kind == "play" then
+    local source = reaper.PCM_Source_CreateFromFile(job["path.1"])
+    job.seconds = reaper.GetMediaSourceLength(source)
+    reaper.PCM_Source_Destroy(source)
+  end
+end
+
 function landing.land(proj, job)
+  if job.name then follow_session(proj, job) end
   if not is_wanted(proj, job) then return end
   project.change(proj, "nexttake: " .. job.label, function()
     local present, source = project.take(proj, job.take), unchanged_source(proj, job)
     local track = present and reaper.GetMediaItemTake_Track(present) or project.track(proj, job.track)
     local position = source and project.span(reaper.GetMediaItemTake_Item(source)) or job.position
     add_takes(job, "path", homes[job.kind](proj, job, track, position, source), source)
-    if source and job.kind ~= "transcribe" then project.take_text(source, LAST_REQUEST, jobs.recipe(job)) end
+    if job.name then
+      jobs.piano_session(proj, { name = job.name, take = job.into, stop = job.seconds, stretches = 1 })
+    elseif source and job.kind ~= "transcribe" then
+      project.take_text(source, LAST_REQUEST, jobs.recipe(job))
+    end
   end)
 end
 

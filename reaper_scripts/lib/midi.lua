@@ -99,6 +99,7 @@ function midi.decode(data)
       note.stop, at = now, at + 1
     end
   end
+  notes.seconds = now
   return notes
 end
 

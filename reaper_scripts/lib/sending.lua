@@ -26,6 +26,10 @@ end
 
 -- Writes the job's source files, and sets the keys that name them.
 function sending.prepare(job)
+  local name = ("nexttake-%s-%s%s"):format(job.kind, job.id:sub(8), job.kind == "transcribe" and ".mid" or ".wav")
+  reaper.RecursiveCreateDirectory(job.folder, 0)
+  job["key.out"] = job.folder .. package.config:sub(1, 1) .. name
+  if job.kind == "next" or job.kind == "play" then return end -- the session has its source already
   local proj = project.of(job)
   local take = proj and project.take(proj, job.take) or tasks.fail("The item was gone before it could be read.")
   local position = project.span(reaper.GetMediaItemTake_Item(take))
@@ -42,12 +46,10 @@ function sending.prepare(job)
       capture.audio(proj, stem_takes(proj, job, position), position, 0, job.stop, job["key.stem_file"], format)
     end
   else
-    local start = job.kind == "continue" and math.max(job.start, job.stop - LONGEST_PROMPT) or job.start
+    local start = job.kind ~= "transcribe" and math.max(job.start, job.stop - LONGEST_PROMPT) or job.start
     capture.audio(proj, { take }, position, start, job.stop, path)
   end
-  reaper.RecursiveCreateDirectory(job.folder, 0)
-  local name = ("nexttake-%s-%s%s"):format(job.kind, job.id:sub(8), job.kind == "transcribe" and ".mid" or ".wav")
-  job.path, job["key.out"] = path, job.folder .. package.config:sub(1, 1) .. name
+  job.path = path
 end
 
 local function arguments_of(job)
@@ -62,7 +64,9 @@ local function arguments_of(job)
 end
 
 local function describe(progress)
-  local left = osc.pairs(progress, 3).left
+  local details = osc.pairs(progress, 3)
+  if details.buffer then return progress[3] end
+  local left = details.left
   local text = ("%s %.0f%%"):format(progress[3], 100 * progress[2])
   return left and ("%s, %d:%02d left"):format(text, left // 60, left % 60) or text
 end
@@ -71,12 +75,17 @@ end
 function sending.follow(job)
   local link <close> = daemon.link()
   local cancelled, endings = false, 0
-  local function ask() link:send(job.kind, arguments_of(job)) end
+  local function ask()
+    link:send(job.name and ("session/%s/%s"):format(job.name, job.kind) or job.kind, arguments_of(job))
+  end
   job.takes = 0
   link:converse(ask, function(messages)
     if not cancelled and jobs.note(job, "cancel") ~= "" then
       cancelled = true
       link:send("cancel", { job.id })
+    end
+    if jobs.note(job, "stop") ~= "" and job.accepted and #messages > 0 then
+      link:send("session/" .. job.name .. "/stop")
     end
     for _, reply in ipairs(messages) do
       if reply.name == "accepted" and not job.accepted then
@@ -89,7 +98,8 @@ function sending.follow(job)
         job.takes = math.max(job.takes, number)
         job["path." .. number], job["part." .. number], job["midi." .. number] = reply[3], details.part, details.midi
       elseif reply.name == "done" or reply.name == "error" then
-        local failed, scratch = reply.name == "error" and reply[2] ~= "cancelled", job.path:gsub("%p", "%%%0")
+        local failed = reply.name == "error" and reply[2] ~= "cancelled"
+        local scratch = (job.path or "\0"):gsub("%p", "%%%0")
         job.fault = failed and reply[3]:gsub(scratch, "The item") or nil
         endings = endings + 1
         if endings > 1 then return true end

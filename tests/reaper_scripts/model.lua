@@ -58,6 +58,8 @@ local function seconds(proj, qn) return qn < 8 and qn / 2 or 4 + (qn - 8) * 60 /
 function api.TimeMap2_timeToBeats(proj, time) return quarters(proj, time) % 4, math.floor(quarters(proj, time) / 4) end
 function api.TimeMap2_beatsToTime(proj, beats, bar) return seconds(proj, 4 * bar + beats) end
 
+function api.TimeMap_GetTimeSigAtTime(proj, time) return 4, 4, time < 4 and 120 or proj.bpm end
+
 function api.EnumProjects(index)
   local proj = index == -1 and world.current or world.projects[index + 1]
   return proj, proj and proj.file

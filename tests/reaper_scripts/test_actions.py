@@ -162,6 +162,42 @@ def test_midi_goes_and_returns_through_the_tempo_map(reaper, tmp_path):
         np.testing.assert_allclose(placed, np.stack([written["onset"] * 1440, written["pitch"]], 1), atol=0.6)
 
 
+def test_a_continuation_on_the_projects_grid(reaper, prompt):
+    scenario = 'world.item(track, p, { D_POSITION = 1 }); world.action("Continue piano", { "4", "1", "", "y" })'
+    record = record_of(items(reaper(scenario, p=prompt))[1]["takes"][0])
+    assert (record["bpm"], record["downbeat"]) == (90, -1)
+
+
+def test_a_session_appends_stretches_and_tries_another_future(reaper, prompt):
+    world = reaper(
+        """world.item(track, prompt)
+        world.action("Session - open from selection")
+        world.action("Session - append next stretch", { "2 s" })
+        world.action("Session - append next stretch", { "1.5" }); world.settle()
+        world.action("Session - another future"); world.settle()
+        world.action("Session - append next stretch", true)""",
+        prompt=prompt,
+    )
+    laid = [(item["D_POSITION"], item["D_LENGTH"], len(item["takes"])) for item in items(world)]
+    assert (world["messages"], laid) == ([], [(0, 4, 1), (4, 2, 1), (6, 1.5, 2), (7.5, 1.5, 1)])
+    first, second = map(audio_of, items(world)[2]["takes"])
+    assert np.allclose(first[:100], second[:100], atol=1e-4)
+    assert not np.allclose(first, second, atol=1e-3)
+
+
+def test_a_session_plays_until_stopped(make_reaper, jack, prompt):
+    world = make_reaper(jack.settings)(
+        """world.item(track, prompt)
+        world.action("Session - open from selection")
+        world.action("Session - play or stop")
+        world.settle(function() return world.progress("^playing$") end)
+        world.action("Session - play or stop")""",
+        prompt=prompt,
+    )
+    _, played = items(world)
+    assert (played["D_POSITION"], played["D_LENGTH"]) == (4, len(audio_of(played["takes"][0])) / RATE)
+
+
 def test_transcribe(reaper, prompt):
     world = reaper('world.item(track, prompt, { D_POSITION = 4 }); world.action("Transcribe to MIDI")', prompt=prompt)
     assert not world["messages"]
@@ -298,7 +334,7 @@ def test_self_test_passes_and_notices_a_reaper_that_differs(reaper):
 
 def test_reapers_start_registers_every_action(reaper):
     world = reaper('world.run(world.resource .. "/Scripts/__startup.lua")')
-    assert len(world["registered"]) == 8
+    assert len(world["registered"]) == 12
     assert all(Path(path).exists() for path in world["registered"])
 
 

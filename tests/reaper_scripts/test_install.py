@@ -39,4 +39,4 @@ def test_the_reapack_index_lists_every_script(fresh):
     )
     sources = index.findall("category/reapack/version/source")
     assert all((install.SOURCE / unquote(s.text.removeprefix("https://example.org/a/"))).is_file() for s in sources)
-    assert (len(sources), sum(s.get("main") == "main" for s in sources)) == (len(install.scripts()), 8)
+    assert (len(sources), sum(s.get("main") == "main" for s in sources)) == (len(install.scripts()), 12)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from nexttake.bridge.scales import pitch_classes
 from nexttake.daemon.audio.notes import notes_of
-from nexttake.daemon.pco_mamba.composing import Steering
+from nexttake.daemon.pco_mamba.steering import Ending, Steering
 from nexttake.daemon.research.musical import distance, figure_share, longest_repeat
 from support import PHRASE_PITCHES, RATE, SHARED, needs_shared
 
@@ -15,8 +15,8 @@ PRELUDE = notes_of(0.215 * np.arange(-64, 0), 0.5, PHRASE_PITCHES, 58)
 
 
 def composed(engine, prompt, seconds, seed=0, **steering):
-    mind = engine.composing.begin(engine.composing.read(prompt, Steering(**steering)), seed)
-    return engine.composing.until(mind, seconds * RATE)[0]
+    mind = engine.composing.read(engine.composing.blank(Steering(**steering)), prompt).mind._replace(seed=seed)
+    return engine.composing.until(engine.composing.take_over(mind), seconds * RATE)[0]
 
 
 def held_out(count):
@@ -81,6 +81,48 @@ def test_bpm_keeps_the_grid_and_the_density(engine, bpm):
     assert len(take) / 120 == pytest.approx(1 / 0.215, rel=0.3)
 
 
+def test_the_grid_starts_on_the_downbeat_and_does_not_drift(engine):
+    def off_grid(grid, seconds):
+        steps = (
+            (composed(engine, PRELUDE, seconds, bpm=133, grid=grid, downbeat=0.07 * RATE)["onset"] - 0.07) * 133 / 15
+        )
+        return np.abs(steps - steps.round())
+
+    assert off_grid(1, 600).max() < 1e-3
+    assert 0.02 < off_grid(0.5, 60).mean() < 0.7 * off_grid(0, 60).mean()
+
+
+@pytest.mark.parametrize("change", [-18, 18])
+def test_loudness_and_register(engine, change):
+    assert composed(engine, PRELUDE, 90, loudness=change)["velocity"].mean() == pytest.approx(58 + change, abs=4)
+    moved = composed(engine, PRELUDE, 90, register=change)["pitch"].mean() - np.mean(PHRASE_PITCHES)
+    assert moved == pytest.approx(change, abs=5)
+
+
+def test_an_ending_comes_to_rest_on_the_tonic(engine):
+    take = composed(engine, PRELUDE, 40, ending=Ending(12 * RATE, 20 * RATE))
+    chord = take[take["onset"] == take["onset"].max()]
+    assert (set(chord["pitch"] % 12), chord["pitch"].min() % 12, chord["onset"][0]) == ({0, 4, 7}, 0, 17)
+    assert (take["onset"] + take["length"])[take["onset"] > 12].max() < 20
+
+
+def test_a_moving_fader_does_not_hold_the_music_up(engine):
+    composing, count = engine.composing, 0
+    mind = composing.take_over(composing.read(composing.blank(Steering()), PRELUDE).mind)
+    for now in range(0, 40 * RATE, 882):
+        notes, mind = composing.until(composing.steer(mind, Steering(temperature=1 + now * 1e-9), now), now + 882)
+        count += len(notes)
+    assert count / 40 == pytest.approx(1 / 0.215, rel=0.25)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_half_an_hour_neither_dies_nor_runs_away(engine, seed):
+    take = composed(engine, PRELUDE, 1800, seed)
+    counts = np.histogram(take["onset"], 60)[0] / 30
+    assert 0.5 / 0.215 < counts.min() < counts.max() < 2 / 0.215
+    assert figure_share(take) < 0.75
+
+
 def test_temperature_and_style_reach_the_notes(engine):
     cool, hot = (composed(engine, PRELUDE, 60, temperature=t) for t in (0.5, 1.6))
     assert len(set(hot["pitch"])) > 1.1 * len(set(cool["pitch"]))
@@ -104,6 +146,6 @@ def test_any_prompt_and_options_give_playable_notes(engine, notes, temperature, 
     assert 0 < len(take) < 12 * 80
     assert (np.diff(take["onset"], prepend=0) >= 0).all()
     assert len({(note["onset"], note["pitch"]) for note in take}) == len(take)
-    released = engine.composing.released(engine.composing.read(prompt, Steering()), 0)
+    released = engine.composing.released(engine.composing.read(engine.composing.blank(Steering()), prompt), 0)
     assert ((released["onset"] + released["length"])[np.isinf(prompt["length"])] > 0.1).all()
     assert np.isfinite(released["length"]).all()

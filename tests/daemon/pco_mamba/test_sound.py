@@ -11,7 +11,7 @@ from nexttake.daemon.audio.arrays import padded
 from nexttake.daemon.audio.notes import notes_of
 from nexttake.daemon.audio.resample import resample
 from nexttake.daemon.pco_mamba import library, sound
-from nexttake.daemon.pco_mamba.composing import Steering
+from nexttake.daemon.pco_mamba.steering import Steering
 from nexttake.daemon.pco_mamba.survey import tuning, tuning_windows
 from nexttake.daemon.research.joins import join
 from support import CLIPS, PHRASE, PHRASE_PITCHES, RATE, decibels, needs_shared, play, read
@@ -181,12 +181,11 @@ def test_no_piano_is_an_error(engine, kind):
 def test_retrieval_aggregates_the_best_entries_above_the_threshold():
     angles = np.array([1.2, 0.3, -0.1, 0.5, 0.55])
     entries = np.stack([np.cos(angles), np.sin(angles)], 1)
-    nearest, embedding = library.aggregate(np.array([1.0, 0]), entries)
+    embedding = library.aggregate(np.array([1.0, 0]), entries)
     expected = np.cos(angles[1:4]) @ entries[1:4]
-    assert nearest == 2
     np.testing.assert_allclose(embedding, expected / np.linalg.norm(expected))
-    np.testing.assert_allclose(library.aggregate(np.array([1.0, 0]), entries[:2])[1], entries[1])
-    np.testing.assert_allclose(library.aggregate(np.array([-1.0, 0]), entries)[1], entries[0])
+    np.testing.assert_allclose(library.aggregate(np.array([1.0, 0]), entries[:2]), entries[1])
+    np.testing.assert_allclose(library.aggregate(np.array([-1.0, 0]), entries), entries[0])
 
 
 @pytest.mark.parametrize("name", ["fluidr3", "salamander", "splendid", "tonejs"])

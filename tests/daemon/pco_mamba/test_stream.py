@@ -10,8 +10,8 @@ import torch
 from nexttake.daemon.audio.arrays import rms
 from nexttake.daemon.audio.resample import resample
 from nexttake.daemon.pco_mamba import engine as engine_module
-from nexttake.daemon.pco_mamba.composing import Steering
 from nexttake.daemon.pco_mamba.engine import Engine
+from nexttake.daemon.pco_mamba.steering import Steering
 from support import PHRASE, RATE, play
 
 SHORT = PHRASE[: 4 * RATE]

@@ -1,0 +1,1 @@
+"""Live piano sessions: saved, forked, steered and played. They run in the live lane."""

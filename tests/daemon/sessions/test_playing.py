@@ -1,0 +1,208 @@
+"""Sessions through real sound servers."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from nexttake.bridge.client import new_id
+from nexttake.bridge.errors import NexttakeError
+from nexttake.bridge.protocol import Play
+from nexttake.daemon.audio import midi
+from nexttake.daemon.audio.arrays import rms
+from nexttake.daemon.audio.notes import NO_NOTES, notes_of
+from nexttake.daemon.audio.speaker import Speaker
+from nexttake.daemon.pco_mamba import live, room, sound
+from nexttake.daemon.pco_mamba.steering import Steering
+from nexttake.daemon.research import bench_live
+from nexttake.daemon.sessions.store import Store
+from support import PHRASE, RATE, decibels, eventually, play, read
+
+
+def needs(program):
+    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
+
+
+def start(osc, prompt, *options):
+    name = f"session/{new_id()}"
+    if prompt:
+        osc.send(f"{name}/listen", new_id(), prompt)
+    osc.send(f"{name}/play", new_id(), *options)
+    until_stage(osc, "playing", "listening")
+    return name
+
+
+def until_stage(osc, *stages):
+    while True:
+        reply = osc.receive()
+        assert reply[0] != "error", reply
+        if reply[0] == "progress" and reply[3] in stages and "buffer" in reply:
+            return reply
+
+
+def test_the_buffer_counts_underruns_and_never_slips_a_channel():
+    speaker, random, heard = Speaker(500, 2), np.random.default_rng(0), []
+    speaker.is_flowing, frames = True, np.linspace(0.01, 1, 9000, dtype="f4")[:, None] * np.float32([1, -1])
+    while speaker.played < len(frames):
+        speaker.write(frames[speaker.written :][: min(random.integers(90), 500 - speaker.written + speaker.played)])
+        speaker.callback(out := np.full((37, 2), np.nan, "f4"), 37, None, SimpleNamespace(output_underflow=False))
+        heard.append(out)
+    assert speaker.underruns == sum(not block.all() for block in heard) > 0
+    heard = np.concatenate(heard)
+    assert np.array_equal(heard[heard.any(1)], frames)
+
+
+def test_the_short_path_sounds_like_the_performer_and_starts_on_time(engine):
+    prompt = engine.listen(PHRASE, RATE, Steering())
+    expected, notes, _ = play(engine, engine.begin(prompt, 0), 10 * RATE)
+    strings = live.Strings(live.Instrument.of(prompt.sound, engine.library.piano(prompt.sound.piano)))
+    blocks = (notes["onset"] * RATE).round() // live.BLOCK
+    audio = np.concatenate([strings.play(notes[blocks == block]) for block in range(500)])
+    for channel in (0, 1):
+        assert decibels(audio[:, channel]) == pytest.approx(decibels(expected[:, channel]), abs=1.5)
+    strings = live.Strings(strings.instrument)
+    first = np.concatenate([strings.play(notes_of(0, 1, 72, 90)), strings.play(NO_NOTES)])
+    assert np.abs(first[: live.BLOCK]).max() > 0.3 * np.abs(first).max()
+
+
+def test_the_room_control_changes_the_wet_share_alone(engine):
+    plain = sound.of_midi("tonejs", engine.library.piano("tonejs"))
+    wetter = sound.in_room(plain, 6).response
+    assert rms(wetter[1:]) / wetter[0] == pytest.approx(2 * rms(plain.response[1:]) / plain.response[0], rel=0.01)
+    assert len(wetter) <= room.LONGEST * RATE
+
+
+def test_playing_leaves_a_take_and_the_session_goes_on(jack, connect, prompt):
+    osc = connect(jack)
+    name = start(osc, prompt, "notes", 1, "output", "SYST")
+    assert osc.ask(f"{name}/next", "meanwhile", 1)[-1][2] == "busy"
+    for control in [("piano", "tonejs"), ("room", 6), ("key", "F# major"), ("density", 12)]:
+        osc.send(f"{name}/{control[0]}", control[1])
+    time.sleep(3)
+    osc.send(f"{name}/stop")
+    *replies, take, done = osc.until("done", "error")
+    sent = [reply[1:] for reply in replies if reply[0] == f"{name}/note"]
+    (audio, rate), notes = read(take[3]), midi.read_region(Path(take[5]), 0, None)[0]
+    assert (done[0], rate, audio.shape[1]) == ("done", RATE, 2)
+    assert decibels(audio) == pytest.approx(decibels(PHRASE), abs=8)
+    assert set(notes["pitch"][notes["onset"] > 1] % 12) <= {6, 8, 10, 11, 1, 3, 5}
+    assert len(sent) > 20
+    assert dict(sent) == dict.fromkeys(dict(sent), 0)  # none hangs
+    assert osc.ask(f"{name}/next", new_id(), 1)[-1][0] == "done"
+
+
+def test_a_duet(jack, connect):
+    osc = connect(jack)
+    name = start(osc, None, "wait", 1)
+    osc.send(f"{name}/pause", 0.5)
+    for key in (78, 82, 85, 90, 85, 82):
+        osc.send(f"{name}/note", key, 90)
+        time.sleep(0.15)
+        osc.send(f"{name}/note", key, 0)
+    until_stage(osc, "playing")
+    osc.send(f"{name}/note", 60, 90)
+    until_stage(osc, "listening")
+    osc.send(f"{name}/takeover")
+    until_stage(osc, "playing")
+    osc.send(f"{name}/close")
+    assert osc.until("done", "error")[-1][0] == "done"
+    store = Store(jack.settings.sessions)
+    assert list(store.notes(store.open(name[8:]))["pitch"][:6]) == [78, 82, 85, 90, 85, 82]
+
+
+PIANIST = """
+import mido, time
+with mido.open_output("keys", virtual=True) as keys, mido.open_input("synth", virtual=True) as synth:
+    print(flush=True), input()
+    for key in (60, 64, 67):
+        keys.send(mido.Message("note_on", note=key)), time.sleep(0.1)
+    keys.send(mido.Message("control_change", control=67, value=127))
+    print(synth.receive().type)
+"""
+
+
+def test_midi_ports_and_the_soft_pedal(jack, connect):
+    osc, pipes = connect(jack), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", PIANIST], env=os.environ | jack.environment, **pipes) as pianist:
+        try:
+            pianist.stdout.readline()
+            name = start(osc, None, "midi_in", "keys", "midi_out", "synth")
+            assert pianist.communicate("\n", timeout=30)[0] == "note_on\n"
+        finally:
+            pianist.kill()
+    osc.send(f"{name}/stop")
+    assert osc.until("done", "error")[-1][0] == "done"
+
+
+def test_a_missing_device_or_port_is_named(jack):
+    for option, said in [("output", "no sound device 'x'; there are .*system"), ("midi_in", "no MIDI input 'x'")]:
+        with pytest.raises(NexttakeError, match=said):
+            jack.takes(Play(id=new_id(), session="s", **{option: "x"}))
+
+
+@needs("tmux")
+def test_the_terminal(jack, tmp_path):
+    def tmux(*arguments):
+        environment = os.environ | jack.settings.environment()
+        return subprocess.check_output(["tmux", "-S", tmp_path / "tmux", *arguments], env=environment, text=True)
+
+    command = shlex.join(
+        [sys.executable, "-m", "nexttake.daemon", "play", "--density", "5", "-o", str(tmp_path / "a.wav")]
+    )
+    tmux("new-session", "-d", "-x", "200", f"{command}; echo exit $?; sleep 60")
+    try:
+        eventually(lambda: "playing |" in tmux("capture-pane", "-p"))
+        tmux("send-keys", "D", "D", "t")
+        eventually(lambda: "t=0.95 d=7" in tmux("capture-pane", "-p"))
+        tmux("send-keys", "q")
+        eventually(lambda: "exit 0" in tmux("capture-pane", "-p"))
+        assert str(tmp_path / "a.wav") in tmux("capture-pane", "-p")
+    finally:
+        tmux("kill-server")
+
+
+@needs("pulseaudio")
+def test_the_take_is_what_was_heard_and_survives_an_unplugged_device(fresh, connect, prompt, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path))
+    monkeypatch.setenv("PULSE_SERVER", f"unix:{tmp_path}/pa")
+    modules = [
+        f"module-native-protocol-unix socket={tmp_path}/pa auth-anonymous=1",
+        "module-null-sink sink_name=n norewinds=1",
+    ]
+    server = ["pulseaudio", "-n", "--daemonize=no", "--exit-idle-time=-1", *(f"--load={module}" for module in modules)]
+    with subprocess.Popen(server) as pulse, (tmp_path / "heard").open("wb") as heard:
+        try:
+            eventually(lambda: not subprocess.run(["pactl", "info"], capture_output=True).returncode)
+            record = ["parec", "-d", "n.monitor", "--latency-msec=50", "--rate=44100", "--format=float32le"]
+            recorder = subprocess.Popen(record, stdout=heard)
+            fresh.start()
+            start(osc := connect(fresh), prompt, "output", "pulse")
+            time.sleep(3)
+        finally:
+            pulse.kill()
+    recorder.wait()
+    *_, take, error = osc.until("done", "error")
+    assert "device stopped" in error[3]
+    made = read(take[3])[0][RATE:][: RATE // 4]
+    played = np.fromfile(tmp_path / "heard", "f4").reshape(-1, 2)
+    match = np.fft.irfft(np.fft.rfft(played[:, 0]) * np.fft.rfft(made[:, 0], len(played)).conj())
+    at = (
+        match / np.sqrt(np.convolve(played[:, 0] ** 2, np.ones(len(made)))[len(made) - 1 :][: len(match)] + 1e-3)
+    ).argmax()
+    assert decibels(played[at : at + len(made)] - made) < decibels(made) - 20
+
+
+def test_the_benchmark_runs(jack, monkeypatch):
+    for name, value in {"TRIALS": 1, "SESSIONS": 2, "SECONDS": 1}.items():
+        monkeypatch.setattr(bench_live, name, value)
+    for name, value in jack.environment.items():
+        monkeypatch.setenv(name, value)
+    lines = list(bench_live.report(jack.settings, 1))
+    assert len(lines) == 4

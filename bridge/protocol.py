@@ -76,7 +76,7 @@ class _Absent:
 class _WithoutRegister(ModelMetaclass):
     """`register` is the musician's word, but pydantic would take ABCMeta's method of that name for its default."""
 
-    register = _Absent()  # type: ignore[assignment]
+    register = _Absent()
 
 
 class Checked(BaseModel, metaclass=_WithoutRegister):

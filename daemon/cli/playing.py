@@ -17,6 +17,7 @@ from nexttake.bridge.settings import Settings
 from nexttake.daemon import DEMO_PHRASE
 from nexttake.daemon.cli.making import full_path
 from nexttake.daemon.cli.options import request_flags, with_settings
+from nexttake.daemon.pco_mamba.shelf import check_piano
 
 STEPS = {"t": ("temperature", 0.05), "d": ("density", 1), "l": ("loudness", 4), "r": ("register", 3), "o": ("room", 3)}
 HELP = "t d l r o: lower the temperature, density, loudness, register, room; capitals raise\r\n"
@@ -94,7 +95,7 @@ def play(settings: Settings, prompt: str | None, name: str | None, **flags: Any)
     name, terminal = name or f"play-{new_id()}", sys.stdin.isatty() and sys.stderr.isatty()
     given |= {"out": str(full_path(given["out"]))} if "out" in given else {}
     job = Play.checked(given | {"id": new_id(), "session": name, "notes": int(terminal)})
-    SessionControls.checked(controls)
+    check_piano(SessionControls.checked(controls).piano, settings.pianos)  # a control gets no answer to wait for
     client, record = Client(settings), Store(settings.sessions).find(name)
     console = Console(client, name, record.controls if record else SessionControls())
     client.start()
@@ -108,8 +109,9 @@ def play(settings: Settings, prompt: str | None, name: str | None, **flags: Any)
         following = pool.submit(console.follow, job, terminal)
         try:
             console.started.wait()
-            while terminal and not following.done() and (key := click.getchar()) != "q":
-                console.press(key)
+            while terminal and not following.done() and "q" not in (keys := click.getchar()):
+                for key in "" if keys.startswith("\033") else keys:  # several may come at once; not an arrow's
+                    console.press(key)
             if not terminal:
                 following.exception()
         except (KeyboardInterrupt, EOFError):

@@ -115,7 +115,8 @@ class Anchor(NamedTuple):
         lags = np.flatnonzero(self.runs > FREE_REPEAT)
         np.maximum.at(repeats, self.history[lags], self.runs[lags] - FREE_REPEAT)
         bias: Floats = in_key + in_register - OVERUSE * overused - REPETITION * repeats
-        return bias - STRAYING * self.manner.outside - FORBIDDEN * self.manner.forbidden
+        bias -= STRAYING * self.manner.outside + FORBIDDEN * self.manner.forbidden
+        return bias
 
     def length_bias(self) -> Floats:
         bias: Floats = -ARTICULATION * self.longer * LOG_LENGTHS

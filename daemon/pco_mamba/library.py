@@ -14,7 +14,6 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from nexttake.bridge import VERSION
-from nexttake.bridge.errors import NexttakeError
 from nexttake.daemon.audio.arrays import Floats, rms
 from nexttake.daemon.audio.notes import Notes, notes_of
 from nexttake.daemon.pco_mamba import fingerprint
@@ -22,7 +21,7 @@ from nexttake.daemon.pco_mamba.hearing import Ear
 from nexttake.daemon.pco_mamba.networks import weights_file
 from nexttake.daemon.pco_mamba.networks.listener import Listener
 from nexttake.daemon.pco_mamba.networks.performer import RATE
-from nexttake.daemon.pco_mamba.shelf import DEFAULT_PIANO, folders, samples
+from nexttake.daemon.pco_mamba.shelf import DEFAULT_PIANO, check_piano, folders, samples
 from nexttake.daemon.pco_mamba.voices import NO_VOICES, Piano, play, strike
 
 Arrays = dict[str, NDArray[Any]]
@@ -55,8 +54,7 @@ class Library:
         )
 
     def check(self, name: str | None) -> None:
-        if name is not None and name not in (known := folders(self._own)):
-            raise NexttakeError(f"There is no piano {name!r}; choose from {', '.join(known)}.")
+        check_piano(name, self._own)
 
     def piano(self, name: str) -> Piano:
         """A session's piano may since have been removed; the default then stands in."""

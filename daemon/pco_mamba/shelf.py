@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from nexttake.bridge.errors import NexttakeError
+
 SHIPPED = Path(__file__).parent / "pianos"
 DEFAULT_PIANO = "salamander"
 
@@ -9,6 +11,11 @@ DEFAULT_PIANO = "salamander"
 def folders(own: Path | None) -> dict[str, Path]:
     found = [folder for shelf in (own, SHIPPED) if shelf for folder in shelf.glob("[!.]*") if folder.is_dir()]
     return dict(sorted({folder.name: folder for folder in found}.items()))
+
+
+def check_piano(name: str | None, own: Path | None) -> None:
+    if name is not None and name not in (known := folders(own)):
+        raise NexttakeError(f"There is no piano {name!r}; choose from {', '.join(known)}.")
 
 
 def samples(folder: Path) -> list[Path]:

@@ -56,6 +56,11 @@ def test_a_figure_is_not_repeated_without_end(engine, figure, temperature):
         assert figure_share(take[take["onset"] > 5]) < 0.85
 
 
+def test_a_narrow_figure_is_not_escaped_by_leaping_octaves(engine):
+    bass = notes_of(0.2 * np.arange(-200, 0), 0.2, np.resize([36, 43, 40, 48], 200), 60)
+    assert max(composed(engine, bass, 15, seed)["pitch"].mean() for seed in range(4)) < 54
+
+
 def test_ten_minutes_do_not_drift(engine):
     take = composed(engine, PRELUDE, 600)
     away = distance(PRELUDE, 64 * 0.215, take[take["onset"] > 540], 60)

@@ -141,6 +141,12 @@ def test_midi_ports_and_the_soft_pedal(jack, connect):
     assert osc.until("done", "error")[-1][0] == "done"
 
 
+@pytest.mark.skipif(sys.platform != "linux" or Path("/dev/snd").exists(), reason="this machine has a sound device")
+def test_no_sound_device_is_a_clear_error(daemon):
+    with pytest.raises(NexttakeError, match=r"No sound device can be opened|needs PortAudio"):
+        daemon.takes(Play(id=new_id(), session="unheard"))
+
+
 def test_a_missing_device_or_port_is_named(jack):
     for option, said in [("output", "no sound device 'x'; there are .*system"), ("midi_in", "no MIDI input 'x'")]:
         with pytest.raises(NexttakeError, match=said):

@@ -34,7 +34,7 @@ def options(kind, known=()):
     for name, field in kind.model_json_schema()["properties"].items():
         if "description" in field and name not in ("reply", *known):
             schema = field.get("anyOf", [field])[0]
-            limits = " ".join(f"{word} {schema[bound]}" for bound, word in BOUNDS.items() if bound in schema)
+            limits = " ".join(f"{word} {schema[bound]:,}" for bound, word in BOUNDS.items() if bound in schema)
             default = "" if field.get("default") is None else str(field["default"])
             rows.append([f"`{name}`", default, limits, field["description"]])
     return table(["key", "default", "range", "meaning"], rows)

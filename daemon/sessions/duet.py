@@ -6,6 +6,7 @@ from nexttake.bridge.protocol import Control, Gesture, Note, Pedal, Rest, TakeOv
 from nexttake.daemon.audio.keyboard import Keyboard
 from nexttake.daemon.audio.notes import NO_NOTES, Notes
 from nexttake.daemon.pco_mamba.composing import Mind
+from nexttake.daemon.pco_mamba.live import DELAY
 from nexttake.daemon.pco_mamba.networks.performer import RATE
 from nexttake.daemon.sessions.session import Session
 
@@ -20,6 +21,7 @@ class Duet:
         self.mind, self.clock = mind, 0
         self.heard: list[Notes] = [NO_NOTES]
         self._waiting = False  # for the player to pause
+        self._moved_at = 0  # what was audible when a control last moved: a downbeat is given by ear
 
     def act(self, gesture: Gesture, when: float) -> bool:
         """Returns whether the session's own notes are to stop."""
@@ -37,6 +39,7 @@ class Duet:
                 return self._rest()
             case Control():
                 self._session.control(gesture)
+                self._moved_at = round(when * RATE) - DELAY
         return False
 
     def take_over(self) -> None:
@@ -66,7 +69,7 @@ class Duet:
 
     def _steer(self) -> None:
         if self._session.moved:
-            self.mind = self._composing.steer(self.mind, self._session.steering(self.mind, self.clock), self.clock)
+            self.mind = self._composing.steer(self.mind, self._session.steering(self.mind, self._moved_at), self.clock)
 
     def _read(self, before: float) -> None:
         if len(notes := self._keyboard.take(before)):

@@ -12,7 +12,8 @@ from nexttake.bridge.settings import Settings
 from nexttake.daemon.pco_mamba.engine import Engine
 from nexttake.daemon.service.work import Work
 from nexttake.daemon.service.worker import CancelJob, orders
-from nexttake.daemon.sessions.actor import Actor, Shared
+from nexttake.daemon.sessions.actor import Actor
+from nexttake.daemon.sessions.shared import Shared
 from nexttake.daemon.sessions.store import Store, identity
 
 

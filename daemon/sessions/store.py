@@ -35,6 +35,7 @@ class Record(BaseModel):
     seed: int
     controls: SessionControls = SessionControls()
     steps: list[Step] = []
+    rewound: str = ""  # the job that last did so
 
     @property
     def end(self) -> float:

@@ -14,7 +14,7 @@ import pytest
 
 from nexttake.bridge.client import new_id
 from nexttake.bridge.errors import NexttakeError
-from nexttake.bridge.protocol import Play
+from nexttake.bridge.protocol import Control, Play
 from nexttake.daemon.audio import midi
 from nexttake.daemon.audio.arrays import rms
 from nexttake.daemon.audio.notes import NO_NOTES, notes_of
@@ -22,6 +22,8 @@ from nexttake.daemon.audio.speaker import Speaker
 from nexttake.daemon.pco_mamba import live, room, sound
 from nexttake.daemon.pco_mamba.steering import Steering
 from nexttake.daemon.research import bench_live
+from nexttake.daemon.sessions.duet import Duet
+from nexttake.daemon.sessions.session import Session
 from nexttake.daemon.sessions.store import Store
 from support import PHRASE, RATE, decibels, eventually, play, read
 
@@ -96,6 +98,16 @@ def test_playing_leaves_a_take_and_the_session_goes_on(jack, connect, prompt):
     assert len(sent) > 20
     assert dict(sent) == dict.fromkeys(dict(sent), 0)  # none hangs
     assert osc.ask(f"{name}/next", new_id(), 1)[-1][0] == "done"
+
+
+def test_a_live_downbeat_is_placed_by_what_was_audible(engine):
+    session = Session(engine, Store(Path(__file__).with_name("format-1")), "étude")
+    duet = Duet(session, session.stream().mind)
+    duet.block(RATE, 0)
+    for control, value in [("bpm", 100), ("downbeat", 0)]:
+        duet.act(Control(control=control, value=value), 0.93)
+    heard = duet.block(10 * RATE, 0.93)["onset"] + live.DELAY / RATE
+    np.testing.assert_allclose((heard - 0.93) / 0.15, ((heard - 0.93) / 0.15).round(), atol=1e-3)
 
 
 def test_a_duet(jack, connect):

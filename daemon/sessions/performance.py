@@ -1,0 +1,104 @@
+"""One `play` job: it opens the device and the ports, attends to requests between blocks, and keeps the take."""
+
+import queue
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import IO
+
+import numpy as np
+
+from nexttake.bridge import protocol
+from nexttake.bridge.errors import NexttakeError
+from nexttake.bridge.protocol import Error, Gesture, Play
+from nexttake.daemon.audio import wav
+from nexttake.daemon.audio.speaker import Speaker, open_speaker
+from nexttake.daemon.pco_mamba.networks.performer import RATE
+from nexttake.daemon.service.piano_takes import draft_midi
+from nexttake.daemon.service.work import Stamped, Told, Work
+from nexttake.daemon.service.worker import cancelled
+from nexttake.daemon.sessions.player import Player
+from nexttake.daemon.sessions.ports import Ports
+from nexttake.daemon.sessions.session import Session
+from nexttake.daemon.sessions.shared import Inbox, Shared
+
+POLL, REPORTING, FADING = 0.004, 0.2, 1.0  # seconds
+
+
+class Performance:
+    def __init__(self, shared: Shared, inbox: Inbox, session: Session, work: Work, request: Play) -> None:
+        self._shared, self._inbox, self._session, self._work, self._request = shared, inbox, session, work, request
+        self._frames = 0
+
+    def run(self) -> None:
+        shared, session, request, fault = self._shared, self._session, self._request, None
+        with ExitStack() as stack:
+            player = shared.heavy(partial(Player, session, stack.enter_context(ThreadPoolExecutor(1)), shared.heavy))
+            ports = Ports(
+                stack,
+                request,
+                lambda gesture: self._inbox.put(Stamped(gesture, time.monotonic(), None)),
+                lambda played: shared.send(Told(played, job=request.id)),
+            )
+            if request.wait:
+                player.duet.act(protocol.Rest(), 0)
+            elif not player.duet.mind.upcoming:
+                player.duet.take_over()
+            speaker = stack.enter_context(open_speaker(request.output))
+            with self._work.destination.writing(self._work.destination.suffix) as file:
+                file.write(self._header(player))
+                try:
+                    self._play(player, speaker, ports, file)
+                except NexttakeError as error:  # the device has gone, but the take is good
+                    fault = error
+                speaker.is_flowing = False
+                file.seek(0)
+                file.write(self._header(player))
+        self._keep(player)
+        if fault or request.id in shared.cancels:
+            raise fault or cancelled()
+
+    def _header(self, player: Player) -> bytes:
+        sound, record = player.sound, self._session.record
+        timeline = round(record.end * sound.rate)
+        return wav.header(self._frames, sound.channels, sound.rate, timeline, self._work.record(record.seed))
+
+    def _play(self, player: Player, speaker: Speaker, ports: Ports, file: IO[bytes]) -> None:
+        ends, reported = np.inf, 0.0
+        while player.duet.clock < ends:
+            self._frames += player.fill(speaker, ports, file)
+            if time.monotonic() > reported + REPORTING:
+                reported = time.monotonic()
+                self._shared.send(player.progress(self._request.id, speaker))
+            if ends < np.inf:
+                time.sleep(POLL)
+            elif self._attend(partial(player.act, speaker=speaker, ports=ports)):
+                player.duet.act(protocol.Rest(), 0)
+                player.release(ports)
+                ends = player.duet.clock + FADING * RATE
+
+    def _keep(self, player: Player) -> None:
+        session, played, seconds = self._session, np.concatenate(player.played), self._frames / player.sound.rate
+        self._shared.send(draft_midi(self._work, player.duet.mind, played, seconds).publish())
+        stream = session.engine.resume(player.sound, player.duet.finish(), session.silence())
+        notes = np.sort(np.concatenate([played, *player.duet.heard]), order="onset")
+        session.commit("stretch", self._request.id, notes, seconds, stream)
+
+    def _attend(self, act: Callable[[Gesture, float], None]) -> bool:
+        """Wait a moment for requests, and take all that have come. Returns whether playing is to end."""
+        with suppress(queue.Empty):
+            for count in range(64):  # a flood must not keep the buffer waiting
+                order = self._inbox.get(not count, POLL)
+                if order is None or (isinstance(order, Stamped) and isinstance(order.gesture, protocol.Close)):
+                    self._inbox.put(order)
+                    return True
+                if isinstance(order, Work):
+                    busy = NexttakeError(f"The session {self._request.session!r} is playing; stop it first.", "busy")
+                    self._shared.send(Error.of(order.request.id, busy))
+                elif isinstance(order.gesture, protocol.StopPlaying):
+                    return True
+                else:
+                    self._shared.guarded(partial(act, order.gesture, order.arrived), order)
+        return self._request.id in self._shared.cancels

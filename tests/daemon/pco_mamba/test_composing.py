@@ -70,7 +70,7 @@ def test_ten_minutes_do_not_drift(engine):
 
 @pytest.mark.parametrize("key", ["E major", "Bb minor"])
 def test_key(engine, key):
-    assert set(composed(engine, PRELUDE, 30, scale=pitch_classes(key))["pitch"] % 12) == pitch_classes(key)
+    assert set(composed(engine, PRELUDE, 120, scale=pitch_classes(key))["pitch"] % 12) == pitch_classes(key)
 
 
 @pytest.mark.parametrize("density", [0.5, 2, 10, 30])

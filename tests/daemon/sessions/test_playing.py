@@ -154,9 +154,12 @@ def test_midi_ports_and_the_soft_pedal(jack, connect):
 
 
 @pytest.mark.skipif(sys.platform != "linux" or Path("/dev/snd").exists(), reason="this machine has a sound device")
-def test_no_sound_device_is_a_clear_error(daemon):
+def test_no_sound_device_is_a_clear_error(fresh, monkeypatch):
+    monkeypatch.setenv("JACK_DEFAULT_SERVER", "absent")  # a server that answered would be played to for ever
+    monkeypatch.setenv("JACK_NO_START_SERVER", "1")
+    monkeypatch.setenv("PULSE_SERVER", "unix:/absent")
     with pytest.raises(NexttakeError, match=r"No sound device can be opened|needs PortAudio"):
-        daemon.takes(Play(id=new_id(), session="unheard"))
+        fresh.takes(Play(id=new_id(), session="unheard"))
 
 
 def test_a_missing_device_or_port_is_named(jack):

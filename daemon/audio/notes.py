@@ -24,6 +24,19 @@ def shifted(notes: Notes, seconds: float) -> Notes:
     return moved
 
 
+class NoteLog:
+    """Notes gathered in one buffer: thousands of small arrays, kept among large passing ones, fragment the heap."""
+
+    def __init__(self, notes: Notes = NO_NOTES) -> None:
+        self._buffer = bytearray(notes.tobytes())
+
+    def add(self, notes: Notes) -> None:
+        self._buffer += notes.tobytes()
+
+    def all(self) -> Notes:
+        return np.frombuffer(self._buffer, NOTE).copy()
+
+
 def ended_by(notes: Notes, end: float) -> Notes:
     """With every note released at `end` or earlier."""
     cut = notes.copy()

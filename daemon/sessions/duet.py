@@ -4,7 +4,7 @@ import numpy as np
 
 from nexttake.bridge.protocol import Control, Gesture, Note, Pedal, Rest, TakeOver
 from nexttake.daemon.audio.keyboard import Keyboard
-from nexttake.daemon.audio.notes import NO_NOTES, Notes
+from nexttake.daemon.audio.notes import NoteLog, Notes
 from nexttake.daemon.pco_mamba.composing import Mind
 from nexttake.daemon.pco_mamba.live import DELAY
 from nexttake.daemon.pco_mamba.networks.performer import RATE
@@ -19,7 +19,7 @@ class Duet:
     def __init__(self, session: Session, mind: Mind) -> None:
         self._session, self._composing, self._keyboard = session, session.engine.composing, Keyboard()
         self.mind, self.clock = mind, 0
-        self.heard: list[Notes] = [NO_NOTES]
+        self.heard = NoteLog()
         self._waiting = False  # for the player to pause
         self._moved_at = 0  # what was audible when a control last moved: a downbeat is given by ear
 
@@ -74,5 +74,5 @@ class Duet:
     def _read(self, before: float) -> None:
         if len(notes := self._keyboard.take(before)):
             notes["onset"] = notes["onset"].clip(0, self.clock / RATE)
-            self.heard.append(notes)
+            self.heard.add(notes)
             self.mind = self._composing.read(self.mind, notes, self.clock).mind

@@ -80,10 +80,10 @@ class Performance:
                 ends = player.duet.clock + FADING * RATE
 
     def _keep(self, player: Player) -> None:
-        session, played, seconds = self._session, np.concatenate(player.played), self._frames / player.sound.rate
+        session, played, seconds = self._session, player.played.all(), self._frames / player.sound.rate
         self._shared.send(draft_midi(self._work, player.duet.mind, played, seconds).publish())
         stream = session.engine.resume(player.sound, player.duet.finish(), session.silence())
-        notes = np.sort(np.concatenate([played, *player.duet.heard]), order="onset")
+        notes = np.sort(np.concatenate([played, player.duet.heard.all()]), order="onset")
         session.commit("stretch", self._request.id, notes, seconds, stream)
 
     def _attend(self, act: Callable[[Gesture, float], None]) -> bool:

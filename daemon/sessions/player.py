@@ -10,7 +10,7 @@ import numpy as np
 from nexttake.bridge.protocol import Control, Gesture, Note, Progress, TakeOver
 from nexttake.daemon.audio import wav
 from nexttake.daemon.audio.arrays import Floats, excerpt
-from nexttake.daemon.audio.notes import Notes, ended_by
+from nexttake.daemon.audio.notes import NoteLog, Notes, ended_by
 from nexttake.daemon.audio.resample import Resampler, resample
 from nexttake.daemon.audio.speaker import Speaker
 from nexttake.daemon.pco_mamba.live import BLOCK, DELAY, Instrument, Strings
@@ -30,7 +30,7 @@ class Player:
         self.sound, (mind, ring, notes) = stream.sound, session.engine.drain(stream)
         self.duet, self._strings = Duet(session, mind), Strings(self._instrument())
         self._ring = resample(ring, self.sound.rate, RATE) if len(ring) else ring
-        self.played: list[Notes] = [notes]
+        self.played = NoteLog(notes)
         self._unsent = notes
         self._to_take = Resampler.start(RATE, self.sound.rate, self.sound.channels)
         self._to_device: Resampler | None = None
@@ -54,7 +54,7 @@ class Player:
         now = self._strings.position / RATE
         self._strings.release()
         ports.release()
-        self.played = [ended_by(np.concatenate(self.played), now)]
+        self.played = NoteLog(ended_by(self.played.all(), now))
 
     def fill(self, speaker: Speaker, ports: Ports, file: IO[bytes]) -> int:
         """Top the buffer up. Returns the frames added to the take."""
@@ -66,7 +66,7 @@ class Player:
             if self._awaited == Control.name or (self._awaited and len(notes)):
                 first = notes["onset"][0] * RATE if self._awaited == TakeOver.name else start
                 speaker.mark, self._awaited = round((first + DELAY) * speaker.rate / RATE), ""
-            self.played += [notes] * bool(len(notes))
+            self.played.add(notes)
             ports.schedule(np.concatenate([self._unsent, notes]))
             self._unsent, audio = notes[:0], self._block(notes)
             resampler = self._to_device or Resampler.start(RATE, speaker.rate, audio.shape[1])

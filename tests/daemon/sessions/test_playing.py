@@ -1,11 +1,14 @@
 """Sessions through real sound servers."""
 
+import io
 import os
 import shlex
 import shutil
 import subprocess
 import sys
 import time
+import tracemalloc
+from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -23,6 +26,8 @@ from nexttake.daemon.pco_mamba import live, room, sound
 from nexttake.daemon.pco_mamba.steering import Steering
 from nexttake.daemon.research import bench_live
 from nexttake.daemon.sessions.duet import Duet
+from nexttake.daemon.sessions.player import Player
+from nexttake.daemon.sessions.ports import Ports
 from nexttake.daemon.sessions.session import Session
 from nexttake.daemon.sessions.store import Store
 from support import PHRASE, RATE, decibels, eventually, play, read
@@ -108,6 +113,20 @@ def test_a_live_downbeat_is_placed_by_what_was_audible(engine):
         duet.act(Control(control=control, value=value), 0.93)
     heard = duet.block(10 * RATE, 0.93)["onset"] + live.DELAY / RATE
     np.testing.assert_allclose((heard - 0.93) / 0.15, ((heard - 0.93) / 0.15).round(), atol=1e-3)
+
+
+def test_playing_keeps_no_array_for_each_block(engine):
+    """Their bytes would be few, but they would pin the heap: megabytes a minute."""
+    player = Player(Session(engine, Store(Path(__file__).with_name("format-1")), "étude"), None, None)
+    speaker, ports = Speaker(RATE, 2), Ports(ExitStack(), Play(id="a", session="étude"), None, None)
+    player.duet.take_over()
+    tracemalloc.start()
+    for _ in range(500):
+        player.fill(speaker, ports, io.BytesIO())
+        speaker.callback(np.empty((2000, 2), "f4"), 2000, None, SimpleNamespace(output_underflow=False))
+    arrays = tracemalloc.take_snapshot().filter_traces([tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)])
+    tracemalloc.stop()
+    assert len(arrays.traces) < 40 < len(set(player.played.all()["onset"] * RATE // live.BLOCK))
 
 
 def test_a_duet(jack, connect):

@@ -127,7 +127,7 @@ def test_notes_open_a_session(osc):
     for i in range(24):
         talk.tell("note", (78, 82, 85, 90)[i % 4], 100, "age", 6 - i / 4)
         talk.tell("note", (78, 82, 85, 90)[i % 4], 0.0, "age", 5.8 - i / 4)
-    take = talk.ask("next", 8)
+    take = talk.ask("next", 8, "seed", 1)
     notes = midi.read_region(Path(take[5]), 0, None)[0]
     assert (soundfile.info(take[3]).samplerate, soundfile.info(take[3]).channels) == (48000, 2)
     assert notes["pitch"].mean() > 72

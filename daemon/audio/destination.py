@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,6 +18,11 @@ LONGEST_STEM = 200  # bytes, which leaves room for a number within every file sy
 def is_writable(folder: Path) -> bool:
     """A folder marked read-only is respected even by a user who could override that."""
     return folder.is_dir() and os.access(folder, os.W_OK | os.X_OK) and bool(folder.stat().st_mode & stat.S_IWUSR)
+
+
+def file_stem(name: str) -> str:
+    """For a name that is any text, as a session's is."""
+    return re.sub(r"[^\w -]", "_", name)
 
 
 class Destination(NamedTuple):

@@ -28,15 +28,15 @@ class Speaker:
     def buffered(self) -> float:
         return (self.written - self.played) / self.rate
 
-    def write(self, audio: Floats) -> None:
+    def check(self) -> None:
         if time.monotonic() > self._called + STALLED:
             raise NexttakeError("The sound device stopped; plug it in again. The take so far is kept.", "failed")
+
+    def write(self, audio: Floats) -> None:
+        self.check()
         channels = np.arange(self._ring.shape[1]) % audio.shape[1]
         self._ring[(self.written + np.arange(len(audio))) % len(self._ring)] = audio[:, channels].clip(-1, 1)
         self.written += len(audio)
-
-    def check(self) -> None:
-        self.write(self._ring[:0])
 
     def callback(self, out: Floats, frames: int, timing: Any, status: Any) -> None:
         start = self.played % len(self._ring)

@@ -5,7 +5,7 @@ import numpy as np
 from nexttake.daemon.audio.arrays import Floats, Ints, excerpt
 from nexttake.daemon.audio.notes import KEYS, LOWEST_KEY, Notes, notes_of
 from nexttake.daemon.pco_mamba.networks.performer import RATE
-from nexttake.daemon.pco_mamba.voices import NO_VOICES, Piano, play, strike
+from nexttake.daemon.pco_mamba.voices import Piano, dry
 
 PARTIALS, SIZE, HIGHEST = np.arange(1, 11), 8192, 6000  # hertz: what even a 16 kHz recording holds
 VELOCITIES = np.array([40, 65, 90])
@@ -31,9 +31,7 @@ def of_piano(piano: Piano) -> Floats:
     pitches = np.arange(KEYS) + LOWEST_KEY
 
     def sounds(velocity: int) -> Floats:
-        return np.stack(
-            [play(piano, strike(piano, NO_VOICES, notes_of(0, 1, p, velocity), 0), 0, SIZE)[0] for p in pitches]
-        )
+        return np.stack([dry(piano, notes_of(0, 1, pitch, velocity), 0, 0, SIZE) for pitch in pitches])
 
     return np.stack([_levels(sounds(velocity), pitches, 0) for velocity in VELOCITIES])
 

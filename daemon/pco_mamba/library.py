@@ -22,7 +22,7 @@ from nexttake.daemon.pco_mamba.networks import weights_file
 from nexttake.daemon.pco_mamba.networks.listener import Listener
 from nexttake.daemon.pco_mamba.networks.performer import RATE
 from nexttake.daemon.pco_mamba.shelf import DEFAULT_PIANO, check_piano, folders, samples
-from nexttake.daemon.pco_mamba.voices import NO_VOICES, Piano, play, strike
+from nexttake.daemon.pco_mamba.voices import Piano, dry
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -80,7 +80,7 @@ class Library:
         piano, step, queries = self.piano(name), np.arange(24), []
         for touch in TOUCHES:
             phrase = notes_of(step * 0.125, 0.6, 40 + step * 17 % 48, 45 + touch + step * 29 % 55)
-            audio, _ = play(piano, strike(piano, NO_VOICES, phrase, 0), 0, 4 * RATE)
+            audio = dry(piano, phrase, 0, 0, 4 * RATE)
             queries.append(self._ear.transcript(self._ear.hear(self._ear.start(RATE, 0), audio / rms(audio))).query)
         return {"entries": np.stack(queries), "print": fingerprint.of_piano(piano)}
 

@@ -6,15 +6,15 @@ import numpy as np
 import torch
 
 from nexttake.daemon.audio.arrays import Floats, Frames, padded, rms
-from nexttake.daemon.audio.notes import Notes, notes_of, shifted
+from nexttake.daemon.audio.notes import notes_of, shifted
 from nexttake.daemon.audio.resample import resample
-from nexttake.daemon.pco_mamba import image, room, voices
+from nexttake.daemon.pco_mamba import image, room
 from nexttake.daemon.pco_mamba.hearing import Transcript
 from nexttake.daemon.pco_mamba.library import Library
 from nexttake.daemon.pco_mamba.networks.performer import RATE, WINDOW
 from nexttake.daemon.pco_mamba.performing import Performing, Tone, spectrum, with_hiss
 from nexttake.daemon.pco_mamba.survey import Survey, tuning, tuning_windows
-from nexttake.daemon.pco_mamba.voices import Piano
+from nexttake.daemon.pco_mamba.voices import Piano, dry
 
 EXCERPT = 20.0  # seconds at the end of the playing from which the sound is taken
 AFTER_LAST_NOTE = 1.5
@@ -38,10 +38,6 @@ def in_room(sound: Sound, decibels: float) -> Sound:
     direct, wet = sound.response[:1], sound.response[1:] * np.float32(10 ** (decibels / 20))
     response = np.concatenate([direct, wet])
     return sound._replace(response=response * np.float32(rms(sound.response) / rms(response)))
-
-
-def dry(piano: Piano, notes: Notes, cents: float, start: int, count: int) -> Floats:
-    return voices.play(piano, voices.strike(piano, voices.NO_VOICES, notes, cents), start, count)[0]
 
 
 def _tuning(mono: Floats) -> float:

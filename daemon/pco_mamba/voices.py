@@ -130,3 +130,8 @@ def play(piano: Piano, voices: Voices, start: int, count: int) -> tuple[Floats, 
     # A live block stays on its own thread: not all of numba's thread pools can be entered twice at once.
     (_mix if count <= CHUNK else _mix_chunks)(out, strings, start)
     return out, voices[end > start + count]
+
+
+def dry(piano: Piano, notes: Notes, cents: float, start: int, count: int) -> Floats:
+    """Likewise, of these notes alone."""
+    return play(piano, strike(piano, NO_VOICES, notes, cents), start, count)[0]

@@ -30,13 +30,9 @@ log = logging.getLogger(__name__)
 
 
 def lane_for(request: protocol.Job) -> str:
-    return (
-        "live"
-        if isinstance(request, protocol.SessionJob)
-        else "edit"
-        if isinstance(request, protocol.Edit)
-        else "piano"
-    )
+    if isinstance(request, protocol.SessionJob):
+        return "live"
+    return "edit" if isinstance(request, protocol.Edit) else "piano"
 
 
 @dataclass

@@ -1,7 +1,6 @@
 """What the dispatcher hands to a worker, and the small interface by which a worker knows its engine."""
 
 import json
-import re
 import secrets
 import stat
 from collections.abc import Callable, Iterator
@@ -86,7 +85,7 @@ def prepare(request: Job, settings: Settings, first_take: int = 0) -> Work:
     if isinstance(request, FileJob):
         check_source(source := Path(request.path))
     if isinstance(request, SessionJob):  # its takes have no source to lie beside
-        source = settings.takes / (re.sub(r"[^\w -]", "_", request.session) + ".wav")
+        source = settings.takes / (destination.file_stem(request.session) + ".wav")
     if isinstance(request, Edit) and request.stem_file:
         check_source(Path(request.stem_file))
     takes = request.takes if isinstance(request, Variations) else 1

@@ -1,7 +1,6 @@
 """A session's whole history as one take."""
 
 import json
-import re
 from pathlib import Path
 
 import torch
@@ -19,7 +18,7 @@ TAIL = 2  # seconds
 
 
 def export(settings: Settings, record: Record, out: Path) -> list[Path]:
-    store, label = Store(settings.sessions), Path(re.sub(r"[^\w -]", "_", record.name))
+    store, label = Store(settings.sessions), Path(destination.file_stem(record.name))
     place, notes = destination.choose(new_id(), label, out, (".wav",), 1, settings.takes), store.notes(record)
     if not len(notes):
         raise NexttakeError(f"The session {record.name!r} has no notes yet; play or listen first.")

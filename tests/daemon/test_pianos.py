@@ -10,7 +10,7 @@ from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.protocol import Continue
 from nexttake.daemon.audio import sample_sets
 from nexttake.daemon.audio.resample import resample
-from nexttake.daemon.pco_mamba import room, shelf, sound
+from nexttake.daemon.pco_mamba import room, shelf, voices
 from nexttake.daemon.pco_mamba.library import Library
 from nexttake.daemon.pco_mamba.steering import Steering
 from support import PHRASE, RATE, SHARED, needs_shared, read, run, tune
@@ -87,7 +87,7 @@ def test_a_recording_retrieves_its_piano_among_eight(engine, base_settings, tmp_
     wrong = []
     for name in shelf.folders(tmp_path / "own"):
         for notes, wetness in zip(pieces, (-0.9, -0.4), strict=True):
-            dry = sound.dry(engine.library.piano(name), notes, 11, 0, 10 * RATE)
+            dry = voices.dry(engine.library.piano(name), notes, 11, 0, 10 * RATE)
             audio = room.convolve(
                 room.convolve(dry, room.response(np.array([0, wetness]), dry)), np.float32([1, 0.8, 0.5])
             )

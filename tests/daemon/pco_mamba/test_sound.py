@@ -10,7 +10,7 @@ from nexttake.bridge.errors import NexttakeError
 from nexttake.daemon.audio.arrays import padded
 from nexttake.daemon.audio.notes import notes_of
 from nexttake.daemon.audio.resample import resample
-from nexttake.daemon.pco_mamba import library, sound
+from nexttake.daemon.pco_mamba import library, voices
 from nexttake.daemon.pco_mamba.steering import Steering
 from nexttake.daemon.pco_mamba.survey import tuning, tuning_windows
 from nexttake.daemon.research.joins import join
@@ -45,7 +45,7 @@ def test_the_cut_is_an_ordinary_moment(engine, clips):
 
 def test_a_held_chord_and_its_room_ring_on(engine):
     chord = notes_of([0.3] * 3, 9, [48, 64, 67], 80)
-    audio = sound.dry(engine.library.piano("splendid"), chord, 0, 0, 2 * RATE)[:, None] / 30
+    audio = voices.dry(engine.library.piano("splendid"), chord, 0, 0, 2 * RATE)[:, None] / 30
     ring = engine.begin(engine.listen(audio[:RATE], RATE, Steering()), 0).ring[: RATE // 7]
     truth = audio[RATE:][: len(ring)]
     assert decibels(ring - truth) < decibels(truth) - 8  # the very waveform, not only its level
@@ -143,7 +143,7 @@ def test_the_phrase_is_heard(engine):
 @pytest.mark.parametrize("piano", ["salamander", "splendid"])
 def test_chords_out_of_digital_silence_are_heard(engine, piano):
     chords = notes_of(np.repeat([0, 3], 3), 0.5, [48, 64, 67, 50, 65, 69], 80)
-    heard = engine.transcribe(sound.dry(engine.library.piano(piano), chords, 0, 0, 5 * RATE)[:, None], RATE)
+    heard = engine.transcribe(voices.dry(engine.library.piano(piano), chords, 0, 0, 5 * RATE)[:, None], RATE)
     assert {(round(onset, 1), pitch) for onset, _, pitch, _ in heard.tolist()} == set(
         chords[["onset", "pitch"]].tolist()
     )
@@ -193,7 +193,7 @@ def test_every_key_of_a_cached_piano_is_in_tune(engine, base_settings, name):
     engine.library.piano(name)
     piano = library.Library(engine.ear, base_settings.cache / "pianos").piano(name)
     for pitch in range(48, 109):
-        audio = sound.dry(piano, notes_of([0], 1, pitch, 70), 0, 0, RATE // 2)
+        audio = voices.dry(piano, notes_of([0], 1, pitch, 70), 0, 0, RATE // 2)
         hertz, wanted = np.fft.rfftfreq(2**17, 1 / RATE), 440 * 2 ** ((pitch - 69) / 12)
         peak = hertz[(np.abs(np.fft.rfft(audio, 2**17)) * (np.abs(hertz / wanted - 1) < 0.2)).argmax()]
         assert abs(1200 * np.log2(peak / wanted)) < (50 if pitch > 88 else 15), pitch  # the top is stretched

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from nexttake.bridge import osc
+from nexttake.bridge import VERSION, osc
 from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.protocol import (
     REPLIES,
@@ -37,27 +37,35 @@ def new_id() -> str:
     return secrets.token_hex(4)
 
 
+def check_version(state: State, port: int) -> None:
+    if state.version != VERSION:
+        cause = f"The daemon on port {port} is nexttake {state.version}, and this is {VERSION}"
+        raise NexttakeError(f"{cause}; run `nexttake stop`, then try again.", "failed")
+
+
 class Client:
     def __init__(self, settings: Settings | None = None) -> None:
         self.settings = settings or Settings.load()
 
-    def status(self) -> State | None:
-        """None if no daemon runs."""
+    def status(self, details: bool = False) -> State | None:
+        """None if no daemon runs. A daemon of another version gives no details."""
         if (state := self._state(Status())) and state.device == "starting":
-            next(self._exchange(Ping()), None)  # answered once the device is known
-            return self._state(Status())
-        return state
+            next(self._exchange(Ping(), 10 * RESEND), None)  # answered once the device is known
+            state = self._state(Status())
+        return self._state(Status(details=1)) if details and state and state.version == VERSION else state
 
     def start(self) -> None:
         """Start the daemon unless it runs."""
-        if not self._state(Status()):
+        if state := self._state(Status()):
+            check_version(state, self.settings.port)
+        else:
             from nexttake.bridge.launch import launch
 
             launch(self.settings, lambda: self._state(Status()) is not None)
 
-    def stop(self) -> State | None:
-        """Stop the daemon, wait until it has gone, and return its last state. None if none ran."""
-        state = self._state(Stop())
+    def stop(self, drain: bool = False) -> State | None:
+        """Stop the daemon, wait until it has gone, and return the state that it was in. None if none ran."""
+        state = self._state(Stop(drain=1) if drain else Stop())
         while state and (now := self._state(Status())) and now.pid == state.pid:
             time.sleep(0.01)
         return state
@@ -104,7 +112,9 @@ class Client:
         raise NexttakeError(f"The daemon stopped before it could cancel {job_id}; try again.", "failed")
 
     def _state(self, request: Request) -> State | None:
-        return next((reply for reply in self._exchange(request, 4 * RESEND) if isinstance(reply, State)), None)
+        with suppress(NexttakeError):  # whatever answered is not nexttake
+            return next((reply for reply in self._exchange(request, 4 * RESEND) if isinstance(reply, State)), None)
+        return None
 
     def _exchange(self, request: Request, patience: float = PATIENCE) -> Iterator[Reply]:
         """Yield replies until nobody answers. Every request can be sent again without harm."""

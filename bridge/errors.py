@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-Code = Literal["invalid", "unknown", "cancelled", "busy", "failed"]
+Code = Literal["invalid", "unknown", "cancelled", "busy", "denied", "failed"]
 
 
 class NexttakeError(Exception):
@@ -14,3 +14,8 @@ class NexttakeError(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+
+def from_os(error: OSError) -> NexttakeError:
+    where = f" at {error.filename}" if error.filename else ""
+    return NexttakeError(f"{error.strerror or error}{where}; check the disk and the folder, then try again.", "failed")

@@ -11,9 +11,10 @@ from collections.abc import Callable
 from filelock import FileLock
 
 from nexttake.bridge.errors import NexttakeError
-from nexttake.bridge.settings import Settings
+from nexttake.bridge.settings import Settings, private_file
 
 PATIENCE = 60  # seconds
+SERVE = [sys.executable, "-P", "-m", "nexttake.daemon", "serve", "--quiet"]
 
 
 def launch(settings: Settings, answers: Callable[[], bool]) -> None:
@@ -22,10 +23,10 @@ def launch(settings: Settings, answers: Callable[[], bool]) -> None:
     with FileLock(home / "launch.lock"):
         if answers():
             return
-        output = home / "console.log"
+        output = private_file(home / "console.log")
         with output.open("wb") as file:
             daemon = subprocess.Popen(
-                [sys.executable, "-P", "-m", "nexttake.daemon", "serve", "--quiet"],
+                SERVE,
                 stdin=subprocess.DEVNULL,
                 stdout=file,
                 stderr=file,

@@ -18,7 +18,7 @@ from nexttake.bridge.protocol import PREFIX, REQUESTS, Control, Message, OfSessi
 
 HOST = "127.0.0.1"
 LARGEST_PACKET = 65_535
-BUNDLE, BUNDLE_HEADER = b"#bundle\0", 16
+BUNDLE, BUNDLE_HEADER, DEEPEST_BUNDLE = b"#bundle\0", 16, 16
 READERS: dict[str, Callable[[bytes, int], tuple[Any, int]]] = {
     "i": osc_types.get_int,
     "h": osc_types.get_int64,
@@ -38,20 +38,18 @@ class Raw(NamedTuple):
     fault: str | None = None  # why `values` stops short
 
 
-def unpack(packet: bytes) -> Iterator[Raw]:
+def unpack(packet: bytes, depth: int = 0) -> Iterator[Raw]:
     """The messages of a packet, in order. A bundle's time tag is ignored, and so is anything that is not OSC."""
-    pending = [packet]
-    while pending:
-        packet = pending.pop()
-        if packet.startswith(b"/"):
-            yield _message(packet)
-        elif packet.startswith(BUNDLE):
-            at, parts = BUNDLE_HEADER, []
-            while at < len(packet):
-                start = at + 4
-                at = start + int.from_bytes(packet[at:start])
-                parts.append(packet[start:at])
-            pending += reversed(parts)
+    if packet.startswith(b"/"):
+        yield _message(packet)
+    elif packet.startswith(BUNDLE) and depth == DEEPEST_BUNDLE:
+        yield Raw("", [], f"The bundles are nested more than {DEEPEST_BUNDLE} deep; send their messages in one.")
+    elif packet.startswith(BUNDLE):
+        at = BUNDLE_HEADER
+        while at < len(packet):
+            start = at + 4
+            at = start + int.from_bytes(packet[at:start])
+            yield from unpack(packet[start:at], depth + 1)
 
 
 def _message(packet: bytes) -> Raw:

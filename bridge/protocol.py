@@ -25,6 +25,7 @@ from nexttake.bridge.scales import pitch_classes
 
 PREFIX = "/nexttake/"
 MOST_SECONDS, MOST_TAKES, MOST_SEED = 3600, 64, 2**63 - 1
+LATEST = 10**8  # seconds into a source
 
 
 def _as_text(value: Any) -> Any:
@@ -128,6 +129,10 @@ class Message(Checked):
 
 class Request(Message):
     reply: int | None = Field(None, ge=1, le=65535, description="Port for the replies, if not the sender's.")
+    token: Name | None = Field(None, exclude=True, repr=False, description="The daemon's, from another machine.")
+
+    def paths(self) -> list[Path]:
+        return [Path(path) for key in ("path", "stem_file", "out") if (path := getattr(self, key, None))]
 
 
 class Ping(Request):
@@ -140,12 +145,14 @@ class Status(Request):
     """Ask what the daemon is doing."""
 
     name = "status"
+    details: int = Field(0, ge=0, le=1, description="1 adds queues, workers, memory and latencies, as JSON.")
 
 
 class Stop(Request):
     """Stop the daemon. Unfinished jobs go on when it next starts."""
 
     name = "stop"
+    drain: int = Field(0, ge=0, le=1, description="1 refuses new jobs, and finishes the others first.")
 
 
 class ListPresets(Request):
@@ -180,8 +187,8 @@ class FileJob(Job):
     """A job on a region of a file."""
 
     path: FullPath
-    start: float = Field(0, ge=0, description="Where the region starts in the source, in seconds.")
-    end: float | None = Field(None, gt=0, description="Where it ends; by default, with the source.")
+    start: float = Field(0, ge=0, le=LATEST, description="Where the region starts in the source, in seconds.")
+    end: float | None = Field(None, gt=0, le=LATEST, description="Where it ends; by default, with the source.")
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -423,6 +430,7 @@ class State(Reply):
     pid: int
     running: int
     queued: int
+    details: str | None = None
 
 
 class Preset(Reply):

@@ -16,7 +16,7 @@ def table(heading, rows):
 def overview(kinds):
     rows = []
     for kind in kinds.values():
-        keys = [name for name in kind.model_fields if name not in (*kind.arguments(), "session", "control")]
+        keys = [name for name in kind.model_fields if name not in (*kind.arguments(), "session", "control", "token")]
         pairs = ", ".join(keys) if kinds is REPLIES else "see below" if len(keys) > 1 else ""
         rows.append(
             [
@@ -32,7 +32,7 @@ def overview(kinds):
 def options(kind, known=()):
     rows = []
     for name, field in kind.model_json_schema()["properties"].items():
-        if "description" in field and name not in ("reply", *known):
+        if "description" in field and name not in ("reply", "token", *known):
             schema = field.get("anyOf", [field])[0]
             limits = " ".join(f"{word} {schema[bound]:,}" for bound, word in BOUNDS.items() if bound in schema)
             default = "" if field.get("default") is None else str(field["default"])
@@ -43,7 +43,7 @@ def options(kind, known=()):
 def page():
     parts = [PAGE.read_text("utf-8").split(MARK)[0] + MARK, "## Requests", overview(REQUESTS)]
     for kind in REQUESTS.values():
-        if len(kind.model_fields.keys() - {"session", "control", "reply", *kind.arguments()}):
+        if len(kind.model_fields.keys() - {"session", "control", "reply", "token", *kind.arguments()}):
             parts += [f"### Options of `{kind.name}`", options(kind)]
     parts += ["### A session's controls", "All the options of `continue` from `temperature` to `ending`, and:"]
     parts.append(options(SessionControls, Controls.model_fields))

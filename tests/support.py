@@ -5,9 +5,11 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import soundfile
 from pythonosc.osc_message import OscMessage
@@ -16,6 +18,7 @@ from pythonosc.osc_message_builder import build_msg
 from nexttake.daemon import DEMO_PHRASE
 from nexttake.daemon.audio.arrays import rms
 
+LONG = bool(os.environ.get("LONG"))
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 CLIPS = sorted((SHARED / "audio/piano").glob("*.ogg"))
@@ -68,6 +71,30 @@ def eventually(condition, seconds=30):
     return result
 
 
+def gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@contextmanager
+def no_room(process, size):
+    """No file of the process can grow past this size."""
+    before = process.rlimit(psutil.RLIMIT_FSIZE)
+    process.rlimit(psutil.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            process.rlimit(psutil.RLIMIT_FSIZE, before)
+
+
+def submit(client, job):
+    """Without waiting for more than its acceptance."""
+    assert next(client.run(job)).name == "accepted"
+
+
 def command(settings, *arguments):
     """Arguments for subprocess."""
     return {
@@ -86,9 +113,9 @@ def run(settings, *arguments, cwd=None):
 class Osc:
     """A client made of a socket and python-osc alone, so that the product's own codec is not tested against itself."""
 
-    def __init__(self, port):
-        self.link, self.daemon = socket.socket(type=socket.SOCK_DGRAM), ("127.0.0.1", port)
-        self.link.bind(("127.0.0.1", 0))
+    def __init__(self, port, host="127.0.0.1", own="127.0.0.1"):
+        self.link, self.daemon = socket.socket(type=socket.SOCK_DGRAM), (host, port)
+        self.link.bind((own, 0))
         self.link.settimeout(120)
         self.port = self.link.getsockname()[1]
 

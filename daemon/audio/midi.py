@@ -60,10 +60,15 @@ def _played(file: mido.MidiFile) -> tuple[Notes, float]:
     return np.sort(notes, order=["onset", "pitch"]), now
 
 
-def read_region(path: Path, start: float, end: float | None) -> tuple[Notes, float]:
-    """The notes that start in the region, timed from its start, and its length. Its end may lie past the file's."""
+def check_size(path: Path) -> None:
+    """A note takes at least six bytes, so this bounds their number before any is read."""
     if path.stat().st_size > MOST_BYTES:
         raise NexttakeError(f"{path} is larger than {MOST_BYTES >> 20} MiB; export a part of it.")
+
+
+def read_region(path: Path, start: float, end: float | None) -> tuple[Notes, float]:
+    """The notes that start in the region, timed from its start, and its length. Its end may lie past the file's."""
+    check_size(path)
     try:
         file = mido.MidiFile(path, clip=True)
         notes, length = _played(file)

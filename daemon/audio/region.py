@@ -80,6 +80,30 @@ def _blocks(path: Path, file: soundfile.SoundFile, first: int, last: int) -> Ite
         raise _truncated(path)
 
 
+def _too_long(path: Path, longest: int) -> NexttakeError:
+    return NexttakeError(f"{path} is longer than {longest // 60} minutes; choose a region with start and end.")
+
+
+@contextmanager
+def checked_header(
+    path: Path, start: float, end: float | None, longest: int = MOST_SECONDS, may_end_early: bool = False
+) -> Iterator[tuple[soundfile.SoundFile, int, int]]:
+    """The file and the region's first and last frame, if the header is within the limits. Nothing is decoded."""
+    try:
+        file = _Decoder(path)
+    except soundfile.LibsndfileError:
+        formats = "WAV, AIFF, FLAC, Ogg or MP3"
+        raise NexttakeError(f"{path} is not audio that can be read, or is damaged; export it as {formats}.") from None
+    with file:
+        _check_header(path, file)
+        rate = file.samplerate
+        check_span(path, start, None if may_end_early else end, file.frames / rate)
+        first, last = round(start * rate), file.frames if end is None else min(round(end * rate), file.frames)
+        if UNKNOWN_LENGTH > last > first + longest * rate:
+            raise _too_long(path, longest)
+        yield file, first, last
+
+
 @contextmanager
 def open_region(
     path: Path,
@@ -90,24 +114,16 @@ def open_region(
     may_end_early: bool = False,
 ) -> Iterator[Region]:
     """`watch` is called after each block, and may raise to give up."""
-    try:
-        file = _Decoder(path)
-    except soundfile.LibsndfileError:
-        formats = "WAV, AIFF, FLAC, Ogg or MP3"
-        raise NexttakeError(f"{path} is not audio that can be read, or is damaged; export it as {formats}.") from None
-    too_long = NexttakeError(f"{path} is longer than {longest // 60} minutes; choose a region with start and end.")
-    with file, scratch_tape(file.channels) as tape:
-        _check_header(path, file)
+    with (
+        checked_header(path, start, end, longest, may_end_early) as (file, first, last),
+        scratch_tape(file.channels) as tape,
+    ):
         rate = file.samplerate
-        check_span(path, start, None if may_end_early else end, file.frames / rate)
-        first, last = round(start * rate), file.frames if end is None else min(round(end * rate), file.frames)
-        if UNKNOWN_LENGTH > last > first + longest * rate:
-            raise too_long
         try:
             for block in _blocks(path, file, first, last):
                 tape.append(block)
                 if tape.shape[0] > longest * rate:
-                    raise too_long
+                    raise _too_long(path, longest)
                 watch()
         except soundfile.LibsndfileError:
             raise _truncated(path) from None

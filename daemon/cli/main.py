@@ -7,9 +7,20 @@ from typing import NoReturn
 import click
 
 from nexttake.bridge import VERSION
-from nexttake.bridge.errors import NexttakeError
+from nexttake.bridge.errors import NexttakeError, from_os
 from nexttake.bridge.settings import Settings
-from nexttake.daemon.cli import making, managing, pianos, playing, reaper, sessions, watching, weights
+from nexttake.daemon.cli import (
+    autostart,
+    doctor,
+    making,
+    managing,
+    pianos,
+    playing,
+    reaper,
+    sessions,
+    watching,
+    weights,
+)
 from nexttake.daemon.cli.options import with_settings
 
 EXIT_CODES = {"invalid": 2, "unknown": 2, "cancelled": 130}
@@ -47,6 +58,8 @@ for command in [
     *managing.COMMANDS,
     weights.manage_models,
     reaper.install_reaper,
+    autostart.install_service,
+    doctor.doctor,
     watching.watch,
     playing.play,
     sessions.sessions,
@@ -73,4 +86,4 @@ def main() -> None:
     except NexttakeError as error:
         _fail(error)
     except OSError as error:
-        _fail(NexttakeError(f"{error}; check the disk and the folder, then try again.", "failed"))
+        _fail(from_os(error))

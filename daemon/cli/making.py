@@ -38,12 +38,15 @@ def make(settings: Settings, kind: type[FileJob], source: str, flags: dict[str, 
     if out and is_among(out, sources):
         raise NexttakeError(f"{out} is a source, which is never replaced; choose another name.")
     job = kind.checked(values | {"id": new_id(), "path": str(path), "out": out and str(out)})
-    client, takes = Client(settings), []
+    client, takes, stage = Client(settings), [], ""
     try:
-        with tqdm(total=1.0, desc="starting", bar_format=BAR, leave=False) as bar:
+        with tqdm(total=1.0, desc="starting", bar_format=BAR, leave=False, disable=None) as bar:
             for reply in client.run(job):
                 if isinstance(reply, Take):
                     takes.append(reply)
+                elif isinstance(reply, Progress) and bar.disable:  # not a terminal: a line for each stage
+                    if stage != (stage := reply.stage):
+                        click.echo(stage, err=True)
                 elif isinstance(reply, Progress):
                     bar.n = reply.fraction
                     bar.postfix = "" if reply.left is None else f"{tqdm.format_interval(reply.left)} left"

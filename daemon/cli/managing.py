@@ -1,5 +1,6 @@
 """The commands that run and inspect the daemon."""
 
+import json
 import time
 from contextlib import closing
 
@@ -17,19 +18,25 @@ NOT_RUNNING = 3  # as systemctl's
 
 @click.command()
 @click.option("--quiet", is_flag=True, help="Log to daemon.log alone.")
+@click.option("--cluster", metavar="ADDRESS", help="Run the workers on this Ray cluster, such as auto or HOST:6379.")
 @with_settings
-def serve(settings: Settings, quiet: bool) -> None:
+def serve(settings: Settings, quiet: bool, cluster: str | None) -> None:
     """Run the daemon in the foreground."""
     from nexttake.daemon.service import server
 
-    server.serve(settings, quiet)
+    server.serve(settings.model_copy(update={"cluster": cluster or settings.cluster}), quiet)
 
 
 @click.command()
+@click.option("--json", "as_json", is_flag=True, help="With queues, workers, memory and latencies; null if none runs.")
 @with_settings
-def status(settings: Settings) -> int:
+def status(settings: Settings, as_json: bool) -> int:
     """Say whether the daemon runs, and on which device."""
-    state = Client(settings).status()
+    state = Client(settings).status(as_json)
+    if as_json:
+        facts = state and state.model_dump(exclude={"details"}) | json.loads(state.details or "{}")
+        click.echo(json.dumps(facts, indent=2))
+        return 0 if state else NOT_RUNNING
     if state is None:
         click.echo(f"No daemon answers on port {settings.port}; the next job starts one.")
         return NOT_RUNNING
@@ -39,13 +46,14 @@ def status(settings: Settings) -> int:
 
 
 @click.command()
+@click.option("--drain", is_flag=True, help="Refuse new jobs, and wait for the others to end.")
 @with_settings
-def stop(settings: Settings) -> None:
+def stop(settings: Settings, drain: bool) -> None:
     """Stop the daemon. Unfinished jobs go on when it next starts."""
-    state = Client(settings).stop()
+    state = Client(settings).stop(drain)
     if state is None:
         click.echo(f"No daemon answers on port {settings.port}.")
-    elif unfinished := state.running + state.queued:
+    elif (unfinished := state.running + state.queued) and not drain:
         click.echo(f"Stopped. Jobs that go on at the next start: {unfinished}.")
     else:
         click.echo("Stopped.")

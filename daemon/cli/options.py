@@ -17,7 +17,7 @@ def with_settings(command: Command) -> Command:
 
     @click.option("--home", metavar="FOLDER", help="For the journal, the log and your presets.")
     @click.option("--port", metavar="N", help="The daemon's UDP port.  [default: 9770]")
-    @click.option("--device", metavar="NAME", help="auto, cpu or cuda, if the daemon has to be started.")
+    @click.option("--device", metavar="NAME", help="auto, cpu, mps or cuda, if the daemon has to be started.")
     @functools.wraps(command)
     def wrapped(home: str | None, port: str | None, device: str | None, **values: Any) -> Any:
         return command(Settings.load(home=home, port=port, device=device), **values)
@@ -30,7 +30,7 @@ def request_flags(kind: type[Checked], without: tuple[str, ...] = ()) -> Callabl
 
     def decorate(command: Command) -> Command:
         for name, field in reversed(kind.model_fields.items()):
-            if field.is_required() or name in ("reply", "session", *without):
+            if field.is_required() or name in ("reply", "token", "session", *without):
                 continue
             flags = ["-o", "--out"] if name == "out" else ["--" + name.replace("_", "-")]
             numeric = {int, float} & {field.annotation, *get_args(field.annotation)}

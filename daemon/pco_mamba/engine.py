@@ -7,16 +7,17 @@
 A `Stream` is the whole state of a take, and no call changes one: keeping an old value forks or rewinds the take.
 """
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from nexttake.bridge.settings import Settings
 from nexttake.daemon.audio.arrays import Floats, Frames, padded, rise
 from nexttake.daemon.audio.notes import NO_NOTES, Notes, ended_by, shifted
 from nexttake.daemon.audio.resample import Resampler, resample
+from nexttake.daemon.crew import Progress
 from nexttake.daemon.pco_mamba import join, room, sound, voices
 from nexttake.daemon.pco_mamba.composing import Composing, Mind, Reading
 from nexttake.daemon.pco_mamba.hearing import Ear, Transcript
@@ -34,9 +35,8 @@ from nexttake.daemon.pco_mamba.survey import Survey, nothing_heard, survey, tuni
 
 BLOCK = 2.56  # seconds handled at a time
 ATTENTION = 120  # seconds at the end of the playing that a continuation listens to
+MOST_READ = 8192  # notes in that, which no pianist reaches
 ENTRY = 0.004  # seconds over which the new notes' stream comes in, so that the first sample is the ring's alone
-
-Progress = Callable[[float], None]
 
 
 class Prompt(NamedTuple):
@@ -75,6 +75,10 @@ class Engine:
         self.performing = Performing(placed(Performer))
         self.library = Library(self.ear, cache, own_pianos)
 
+    @classmethod
+    def of(cls, settings: Settings, device: torch.device) -> "Engine":
+        return cls(device, settings.cache / "pianos", settings.pianos)
+
     def transcribe(self, audio: Frames, rate: int, progress: Progress = _unwatched) -> Notes:
         facts = survey(audio, rate)
         return shifted(self._hear(audio, rate, facts, progress)[0].notes, facts.start / rate)
@@ -107,7 +111,8 @@ class Engine:
         self.library.check(piano)
         if not len(notes):
             raise nothing_heard()
-        notes, name = shifted(notes[notes["onset"] > notes["onset"][-1] - ATTENTION], -seconds), piano or DEFAULT_PIANO
+        latest = notes[notes["onset"] > notes["onset"][-1] - ATTENTION][-MOST_READ:]
+        notes, name = shifted(latest, -seconds), piano or DEFAULT_PIANO
         return Prompt(self._read(before, notes, seconds), sound.of_midi(name, self.library.piano(name)), None)
 
     def begin(self, prompt: Prompt, seed: int) -> Stream:

@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from nexttake.bridge.settings import private
+
 
 class Cache:
     """The least recently used entries go when it outgrows `limit` bytes."""
@@ -20,7 +22,7 @@ class Cache:
         with suppress(FileNotFoundError):
             os.utime(path)
             return path.open("rb")
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        private(self._folder)
         draft = path.with_suffix(f".{os.getpid()}")
         try:
             with draft.open("wb") as file:

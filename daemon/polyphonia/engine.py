@@ -1,19 +1,22 @@
 """Polyphonia end to end: separate, invert, edit, vocode, swap. Memory does not depend on the region's length."""
 
 import gc
-from collections.abc import Callable, Iterator
+import pickle
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import IO, Literal, NamedTuple
 
 import numpy as np
+import safetensors.torch
 import torch
 
 from nexttake.bridge import VERSION
 from nexttake.bridge.errors import NexttakeError
 from nexttake.daemon.audio.arrays import Frames
 from nexttake.daemon.audio.tape import Tape, scratch_tape
+from nexttake.daemon.crew import Alone, Crew, Progress
 from nexttake.daemon.models import stamp
 from nexttake.daemon.polyphonia import finishing, mel, separators, source, windows
 from nexttake.daemon.polyphonia.backbone import Backbone
@@ -23,12 +26,10 @@ from nexttake.daemon.polyphonia.painting import Brief, Painter
 from nexttake.daemon.polyphonia.prompts import Prompts
 from nexttake.daemon.polyphonia.sampler import Method
 from nexttake.daemon.polyphonia.text import Encoded, TextEncoders
+from nexttake.daemon.polyphonia.tiling import Tiling
 
 SEPARATORS = {"demucs": separators.demucs, "unmix": separators.open_unmix}
 FINISHING_COST = 16  # of a take, in UNet rows
-
-# Called with the stage's fraction done.
-Progress = Callable[[float], None]
 
 
 class Order(NamedTuple):
@@ -51,7 +52,7 @@ def _encoded(folder: Path, weights: str, prompts: Prompts) -> Encoded:
 class Engine:
     def __init__(self, device: torch.device, cache: Cache, dtype: torch.dtype | None = None) -> None:
         self._device, self._cache, self._dtype = device, cache, dtype or fastest_dtype(device)
-        self._loaded: dict[str, tuple[Backbone, Painter]] = {}
+        self._loaded: dict[str, Painter] = {}
 
     @contextmanager
     def separate(
@@ -73,43 +74,47 @@ class Engine:
             yield Tape(file, channels)
 
     def edit(
-        self, mix: Frames, stem: Frames, rate: int, order: Order, weights: Path, progress: Progress
+        self,
+        mix: Frames,
+        stem: Frames,
+        rate: int,
+        order: Order,
+        weights: Path,
+        progress: Progress,
+        crew: Crew | None = None,
     ) -> Iterator[tuple[int, finishing.Block]]:
-        """Each take's blocks in turn, with the take's number."""
+        """Each take's blocks in turn, with the take's number. The crew's workers call `paint`."""
         with ExitStack() as stack:
             heard = source.prepared(mix, stem, rate, order.alone, stack.enter_context(scratch_tape(2)))
             plan = windows.plan(heard.active | (order.output == "mix"))
             version, takes = stamp(weights), len(order.seeds)
-            identity = VERSION, version, order.prompts.source, str(self._device), self._dtype
-            brief = Brief(
-                _encoded(weights, version, order.prompts), order.method, order.mask == "norm", order.seeds, identity
-            )
-            backbone, painter = self._load(weights, version)
+            encoded = _encoded(weights, version, order.prompts)
+            brief = Brief(encoded, order.method, order.mask == "norm", order.prompts.source)
+            backbone = self._painter(weights).backbone
+            done = 1 / (1 + FINISHING_COST * takes / (order.method.steps * (1 + 2 * takes)))  # once all is painted
+            step = (1 - done) / (2 * len(plan) * takes)
 
-            frames, done = sum(window.size for window in plan), 0.0
-            total = frames * (order.method.steps * (1 + 2 * takes) + FINISHING_COST * takes)
-
-            def advance(work: float) -> None:
-                nonlocal done
-                done += work
-                progress(min(done / total, 1))
-
-            advance(0)
+            progress(0)
             spectra = [stack.enter_context(scratch_tape(mel.BANDS)) for _ in order.seeds]
-            painter.paint(heard, plan, brief, spectra, advance)
+            tiling = Tiling(heard, plan, brief, order.seeds, VERSION + version)
+            tiling.paint(crew or Alone(partial(self.paint, weights)), spectra, lambda share: progress(share * done))
             for take, spectrum in enumerate(spectra):
                 with scratch_tape(1) as output:
                     for audio in finishing.vocoded(backbone, spectrum, plan):
                         output.append(audio)
-                        advance(FINISHING_COST * frames / (2 * len(plan)))
+                        progress(done := min(done + step, 1))
                     for block in (finishing.whole if order.output == "mix" else finishing.swapped)(heard, output):
-                        advance(0)
+                        progress(done)
                         yield take, block
 
-    def _load(self, weights: Path, version: str) -> tuple[Backbone, Painter]:
-        if version not in self._loaded:
+    def paint(self, weights: Path, patch: bytes, progress: Progress) -> bytes:
+        painted = self._painter(weights).paint(pickle.loads(patch), progress)
+        return safetensors.torch.save({key: value.contiguous() for key, value in painted.items()})
+
+    def _painter(self, weights: Path) -> Painter:
+        if (version := stamp(weights)) not in self._loaded:
             self._loaded.clear()
-            backbone = Backbone(weights, self._device, self._dtype)
-            self._loaded[version] = backbone, Painter(backbone, self._cache)
+            identity = VERSION, version, self._device.type, self._dtype
+            self._loaded[version] = Painter(Backbone(weights, self._device, self._dtype), self._cache, identity)
             gc.collect()  # diffusers' own UNet, whose weights have been repacked
         return self._loaded[version]

@@ -1,5 +1,6 @@
 """`nexttake bench`: a continuation through OSC on a warm daemon, beside the prototype, in one run."""
 
+import json
 import socket
 import statistics
 import tempfile
@@ -9,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
@@ -35,21 +37,24 @@ def free_port() -> int:
 
 
 @contextmanager
-def own_daemon(settings: Settings) -> Iterator[Client]:
+def own_daemon(settings: Settings, **changes: Any) -> Iterator[Client]:
     """In a scratch home, so that the user's daemon and journal are left alone."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
-        client = Client(settings.model_copy(update={"home": Path(home), "port": free_port()}))
+        client = Client(settings.model_copy(update={"home": Path(home), "port": free_port()} | changes))
         try:
             yield client
         finally:
             client.stop()
 
 
-def worker_of(client: Client) -> psutil.Process:
-    """The one that was started last."""
-    state = client.status()
+def workers_of(client: Client, lane: str) -> list[dict[str, Any]]:
+    state = client.status(details=True)
     assert state
-    return max(psutil.Process(state.pid).children(), key=lambda child: (child.create_time(), child.pid))
+    return [worker for worker in json.loads(state.details or "")["workers"] if worker["lane"] == lane]
+
+
+def worker_of(client: Client, lane: str = "piano") -> psutil.Process:
+    return psutil.Process(workers_of(client, lane)[0]["pid"])
 
 
 def timed(action: Callable[[], object]) -> float:

@@ -66,7 +66,7 @@ def distance(x: Tensor, reference: Tensor) -> float:
 
 
 def report(settings: Settings, rounds: int) -> Iterator[str]:
-    device = chosen(settings.device)
+    device = chosen(settings.device, "edit")[0]
     steps, plain = (GPU_STEPS, torch.float16) if device.type == "cuda" else (CPU_STEPS, torch.float32)
     torch.manual_seed(0)
     stock = AudioLDM2UNet2DConditionModel(**UNET).eval().requires_grad_(False).to(device)

@@ -72,7 +72,7 @@ def report(settings: Settings, rounds: int) -> Iterator[str]:
         yield _line("control to the first sample it changes", [one.sounded for one in controls])
         with ExitStack() as stack:
             players = [stack.enter_context(playing(client, str(number))) for number in range(SESSIONS)]
-            worker = worker_of(client)
+            worker = worker_of(client, "live")
             before, _ = sum(report().underruns or 0 for report in players), worker.cpu_percent()
             time.sleep(SECONDS * rounds)
             load, underruns = worker.cpu_percent(), sum(report().underruns or 0 for report in players) - before

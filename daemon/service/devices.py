@@ -1,14 +1,21 @@
-"""The `device` setting -> a torch device."""
+"""The `device` setting -> torch devices."""
 
 import torch
 
 from nexttake.bridge.errors import NexttakeError
 
 
-def chosen(setting: str) -> torch.device:
-    if setting == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    device = torch.device(setting)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise NexttakeError(f"There is no device {setting}; set NEXTTAKE_DEVICE to auto, then restart.", "failed")
-    return device
+def _present() -> dict[str, list[str]]:
+    gpus = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+    apple = ["mps"] * torch.backends.mps.is_available()
+    return {"auto": gpus or apple or ["cpu"], "cuda": gpus, "mps": apple, "cpu": ["cpu"]} | {gpu: [gpu] for gpu in gpus}
+
+
+def chosen(setting: str, lane: str) -> list[torch.device]:
+    """One for each of the lane's workers on this machine."""
+    present, names = _present(), setting.split(",")
+    if missing := [name for name in names if not present.get(name)]:
+        raise NexttakeError(f"There is no device {missing[0]}; set NEXTTAKE_DEVICE to auto, then restart.", "failed")
+    devices = [torch.device(device) for name in names for device in present[name]]
+    # Sessions have small blocks, and their saved state opens anywhere.
+    return {"edit": devices, "piano": devices[:1], "live": [torch.device("cpu")]}[lane]

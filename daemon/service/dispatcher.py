@@ -1,210 +1,154 @@
-"""Turns packets into jobs and replies. It never waits for an engine, so it always answers at once."""
+"""Turns requests into jobs and replies. It never waits for an engine, so it always answers at once."""
 
 import asyncio
-import logging
+import json
 import os
-import sqlite3
-import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import partial
+from contextlib import suppress
 
 from nexttake import presets
-from nexttake.bridge import VERSION, osc, protocol
-from nexttake.bridge.errors import NexttakeError
-from nexttake.bridge.protocol import Done, Error, Job, Progress, Reply, Request, Take
+from nexttake.bridge import VERSION, protocol
+from nexttake.bridge.errors import NexttakeError, from_os
+from nexttake.bridge.protocol import Job, Reply, Request
 from nexttake.bridge.settings import Settings
-from nexttake.daemon.service.journal import Address, Journal, as_asked
+from nexttake.daemon.service import sources, status
+from nexttake.daemon.service.access import Access
+from nexttake.daemon.service.file_lane import FileLane
+from nexttake.daemon.service.journal import Journal, as_asked
 from nexttake.daemon.service.lane import Lane
-from nexttake.daemon.service.work import Stamped, Told, prepare, settled
-from nexttake.daemon.service.worker import CancelJob, cancelled
+from nexttake.daemon.service.ledger import MOST_LISTENERS, Ledger
+from nexttake.daemon.service.links import Site
+from nexttake.daemon.service.live_lane import LiveLane
+from nexttake.daemon.service.messages import Address, Stamped
+from nexttake.daemon.service.work import destination_of, settled
 
-RUNNERS = {
-    "live": "nexttake.daemon.sessions.host:Sessions",
-    "piano": "nexttake.daemon.service.piano_jobs:PianoJobs",
-    "edit": "nexttake.daemon.service.edit_jobs:EditJobs",
-}
-MOST_QUEUED, MOST_LISTENERS = 10_000, 16
-log = logging.getLogger(__name__)
-
-
-def lane_for(request: protocol.Job) -> str:
-    if isinstance(request, protocol.SessionJob):
-        return "live"
-    return "edit" if isinstance(request, protocol.Edit) else "piano"
-
-
-@dataclass
-class Unfinished:
-    request: Job
-    listeners: deque[Address] = field(default_factory=lambda: deque(maxlen=MOST_LISTENERS))
-    takes: int = 0
-    progress: Progress | None = None
+MOST_QUEUED = 10_000
+TICK = 0.25  # seconds
 
 
 class Dispatcher:
-    def __init__(self, settings: Settings, journal: Journal, send: Callable[[bytes, Address], None]) -> None:
-        self._settings, self._journal, self._transmit = settings, journal, send
-        self._lanes = {
-            name: Lane(runner, settings, self._answer, partial(self._advance, name)) for name, runner in RUNNERS.items()
-        }
-        self._queues: dict[str, dict[str, Unfinished]] = {
-            name: {} for name in RUNNERS
-        }  # by id; the first may be running
+    def __init__(
+        self, settings: Settings, journal: Journal, site: Site, access: Access, send: Callable[[Reply, Address], None]
+    ) -> None:
+        self._settings, self._journal, self._access, self._send = settings, journal, access, send
+        self._ledger = Ledger(settings, journal, send)
+        self._ledger.on_change = self._advance
+        self._piano, self._edit = (FileLane(name, site, self._ledger, settings) for name in ("piano", "edit"))
+        self._live = LiveLane("live", site, self._ledger, settings)
+        self._lanes: list[Lane] = [self._piano, self._edit, self._live]
         self._pings: deque[Address] = deque(maxlen=MOST_LISTENERS)
+        self._draining = False
         self.stopping = asyncio.Event()
 
     def start(self) -> None:
-        for entry in self._journal.unfinished():
-            job = self._enqueue(entry.request, entry.sender)
-            job.takes = len(self._journal.replies(entry.request.id))
-            if isinstance(entry.request, protocol.Play):  # a loudspeaker must not start by itself
-                stopped = NexttakeError("The daemon stopped while the session played; play it again.", "failed")
-                self._answer(Error.of(entry.request.id, stopped))
-        # The piano lane starts unasked: it finds out the device, and the first take need not wait for it.
-        self._lanes["piano"].start()
-        for name in self._lanes:
-            self._advance(name)
+        for job in self._ledger.recover():
+            self._lane_for(job.request).add(job)
+        self._advance()
 
-    async def stop(self) -> None:
-        await asyncio.gather(*(lane.stop() for lane in self._lanes.values()))
-        for lane in self._queues.values():
-            for job_id in lane:
-                self._journal.mark(job_id, "queued")
+    async def run(self) -> None:
+        """Until it is told to stop, and the workers have gone."""
+        ticking = asyncio.create_task(self._tick())
+        await self.stopping.wait()
+        await asyncio.gather(*(lane.stop() for lane in self._lanes))
+        ticking.cancel()
+        self._ledger.park()
 
-    def receive(self, packet: bytes, sender: Address) -> None:
-        for raw in osc.unpack(packet):
-            if raw.address.removeprefix(protocol.PREFIX) in protocol.REPLIES:
-                continue  # answering a reply could go on for ever
-            try:
-                request = osc.parse(raw, protocol.REQUESTS)
-                self._handle(request, (sender[0], request.reply or sender[1]))
-            except NexttakeError as error:
-                job_id, port = osc.salvage(raw)
-                log.info("Refused %r %r: %s", raw.address[:80], job_id, error.message)
-                self._send(Error.of(job_id, error), (sender[0], port or sender[1]))
-
-    def _handle(self, request: Request, sender: Address) -> None:
+    def handle(self, request: Request, sender: Address, arrived: float) -> None:
+        self._access.check(request, sender, request.paths())
         match request:
             case Job():
-                self._submit(request, sender)
+                try:
+                    self._submit(request, sender)
+                except OSError as error:
+                    raise from_os(error) from None
             case protocol.Gesture():
-                self._lanes["live"].post(Stamped(request, time.monotonic(), sender))
-            case protocol.Repeat():
-                self._repeat(request.id, sender)
-            case protocol.Cancel():
-                self._repeat(request.id, sender)
-                self._cancel(request.id)
+                self._live.gesture(Stamped(request, arrived, sender))
+            case protocol.Repeat() | protocol.Cancel():
+                if not (entry := self._journal.find(request.id)):
+                    raise NexttakeError(f"There is no job {request.id!r}; `nexttake jobs` lists them.", "unknown")
+                self._access.check(request, sender, entry.request.paths())
+                self._repeat(entry.request, sender)
+                if isinstance(request, protocol.Cancel):
+                    self._lane_for(entry.request).cancel(request.id)
             case protocol.ListPresets():
                 for preset in presets.listing(self._settings.presets):
                     self._send(preset, sender)
             case protocol.Ping():
                 self._pings.append(sender)
                 self._pong()
-            case protocol.Status() | protocol.Stop():
-                running = sum(len(lane.running) for lane in self._lanes.values())
-                queued, device = (
-                    sum(map(len, self._queues.values())) - running,
-                    self._lanes["piano"].device or "starting",
-                )
-                state = protocol.State(version=VERSION, device=device, pid=os.getpid(), running=running, queued=queued)
-                self._send(state, sender)
-                if isinstance(request, protocol.Stop):
+            case protocol.Status():
+                self._send(self._state(bool(request.details)), sender)
+            case protocol.Stop():
+                self._send(self._state(False), sender)
+                self._draining = True
+                self._live.end_playing()
+                if not request.drain:
                     self.stopping.set()
+
+    def _lane_for(self, request: Job) -> Lane:
+        if isinstance(request, protocol.SessionJob):
+            return self._live
+        return self._edit if isinstance(request, protocol.Edit) else self._piano
 
     def _submit(self, asked: Job, sender: Address) -> None:
         if entry := self._journal.find(asked.id):
             if (entry.request.name, entry.asked) != (asked.name, as_asked(asked)):
                 raise NexttakeError(f"The id {asked.id!r} belongs to another request; choose a new one.")
-            self._repeat(asked.id, sender)
+            self._repeat(entry.request, sender)
             return
-        name = lane_for(asked)
-        if len(self._queues[name]) >= MOST_QUEUED:
+        if self._draining:
+            raise NexttakeError("The daemon is stopping; send this again when it has been restarted.", "busy")
+        if len(self._ledger.jobs) >= MOST_QUEUED:
             raise NexttakeError(f"{MOST_QUEUED} jobs are waiting; send this one again later.", "busy")
         request = settled(asked, self._settings)
-        prepare(request, self._settings)
-        idle = self._lanes[name].ready and not self._queues[name]
-        try:
-            self._journal.add(asked, request, sender, "running" if idle else "queued")
-        except sqlite3.OperationalError as error:
-            raise NexttakeError(f"Cannot write {self._settings.journal} ({error}); check the disk.", "failed") from None
-        log.info("Accepted %s %r", request.name, request.id)
-        self._send(protocol.Accepted(id=request.id, place=len(self._queues[name]) * (name != "live")), sender)
-        self._enqueue(request, sender)
-        self._advance(name)
+        self._access.check(asked, sender, request.paths())  # a preset may name a file too
+        stamps = sources.stamped(request)
+        sources.check_limits(request)
+        destination_of(request, self._settings)
+        if isinstance(request, protocol.SessionJob):
+            self._live.check_room(request.session)
+        lane, job = self._lane_for(request), self._ledger.accept(asked, request, stamps, sender)
+        lane.add(job)
+        self._send(protocol.Accepted(id=request.id, place=lane.place_of(job)), sender)
+        lane.advance()
 
-    def _enqueue(self, request: Job, sender: Address) -> Unfinished:
-        job = self._queues[lane_for(request)][request.id] = Unfinished(request)
-        job.listeners.append(sender)
-        return job
+    def _repeat(self, request: Job, sender: Address) -> None:
+        lane, job = self._lane_for(request), self._ledger.open(request.id)
+        stage = "queued" if any(hand.ready for hand in lane.hands.values()) else "loading"
+        self._ledger.repeat(request.id, sender, lane.place_of(job) if job else 0, stage)
 
-    def _lane_of(self, job_id: str) -> str | None:
-        return next((name for name, queue in self._queues.items() if job_id in queue), None)
+    def _state(self, details: bool) -> protocol.State:
+        running = sum(lane.running for lane in self._lanes)
+        return protocol.State(
+            version=VERSION,
+            device=self._piano.device or "starting",
+            pid=os.getpid(),
+            running=running,
+            queued=max(len(self._ledger.jobs) - running, 0),
+            details=json.dumps(status.details(self._lanes, self._ledger, len(self._live.seats))) if details else None,
+        )
 
-    def _repeat(self, job_id: str, sender: Address) -> None:
-        name = self._lane_of(job_id)
-        if not name and not self._journal.find(job_id):
-            raise NexttakeError(f"There is no job {job_id!r}; `nexttake jobs` lists them.", "unknown")
-        place = list(self._queues[name]).index(job_id) if name and name != "live" else 0
-        for reply in [protocol.Accepted(id=job_id, place=place), *self._journal.replies(job_id)]:
-            self._send(reply, sender)
-        if name:
-            job = self._queues[name][job_id]
-            if sender not in job.listeners:
-                job.listeners.append(sender)
-            waiting = Progress(id=job_id, fraction=0, stage="queued" if self._lanes[name].ready else "loading")
-            self._send(job.progress or waiting, sender)
-
-    def _cancel(self, job_id: str) -> None:
-        if name := self._lane_of(job_id):
-            lane = self._lanes[name]
-            if job_id in lane.running:  # the worker answers, so that a take that it has just finished is announced
-                lane.post(CancelJob(job_id))
-            else:
-                self._answer(Error.of(job_id, cancelled()))
-
-    def _advance(self, name: str, fault: NexttakeError | None = None) -> None:
-        """Give the lane its next job if it is free. With `fault` it could not load, and the waiting jobs fail."""
-        lane, queue = self._lanes[name], self._queues[name]
+    def _advance(self) -> None:
+        # The piano lane starts unasked: it finds out the device, and the first take need not wait for it.
+        if not (self._piano.device or self._piano.hands or self.stopping.is_set()):
+            for place in self._piano.places()[:1]:
+                self._piano.hand_at(place)
+        for lane in self._lanes:
+            lane.advance()
         self._pong()
-        # The live lane takes all its jobs at once, so that they keep their order among the notes and controls.
-        while len(queue) > len(lane.running) and (name == "live" or not lane.running):
-            job = next(job for job_id, job in queue.items() if job_id not in lane.running)
-            try:
-                if fault:
-                    raise fault
-                if not lane.ready and name != "live":
-                    lane.start()
-                    return
-                lane.run(prepare(job.request, self._settings, job.takes))
-                self._journal.mark(job.request.id, "running")
-            except NexttakeError as error:
-                self._answer(Error.of(job.request.id, error))
-
-    def _answer(self, reply: Progress | Take | Done | Error | Told) -> None:
-        if isinstance(reply, Told):
-            job = self._queues["live"].get(reply.job)
-            for listener in job.listeners if job else filter(None, [reply.sender]):
-                self._send(reply.reply, listener)
-            return
-        queue = self._queues[self._lane_of(reply.id) or ""]
-        job = queue.pop(reply.id) if isinstance(reply, Done | Error) else queue[reply.id]
-        if isinstance(reply, Progress):
-            job.progress = reply
-        else:
-            job.takes += isinstance(reply, Take)
-            log.info("%r", reply)
-            try:
-                self._journal.note(reply)
-            except sqlite3.OperationalError:  # a full disk must not keep the news from the client as well
-                log.exception("Cannot write the journal")
-        for listener in job.listeners:
-            self._send(reply, listener)
 
     def _pong(self) -> None:
-        while self._pings and (device := self._lanes["piano"].device):
-            self._send(protocol.Pong(version=VERSION, device=device), self._pings.popleft())
+        while self._pings and self._piano.device:
+            self._send(protocol.Pong(version=VERSION, device=self._piano.device), self._pings.popleft())
 
-    def _send(self, reply: Reply, receiver: Address) -> None:
-        self._transmit(osc.pack(reply), receiver)
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(TICK)
+            with suppress(OSError):  # no process can be started just now
+                self._ledger.write()
+                for lane in self._lanes:
+                    lane.tick(TICK)
+                self._advance()
+            if self._draining and not self._ledger.jobs:
+                self.stopping.set()

@@ -1,6 +1,6 @@
 """The edit lane's jobs: files to the engine's arrays, and its blocks to files."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import groupby
 from pathlib import Path
@@ -15,14 +15,16 @@ from nexttake.daemon.audio import wav
 from nexttake.daemon.audio.arrays import Floats, Frames
 from nexttake.daemon.audio.region import Region, open_region
 from nexttake.daemon.audio.splice import spliced
+from nexttake.daemon.crew import Crew, Progress
 from nexttake.daemon.polyphonia import prompts, source
 from nexttake.daemon.polyphonia.cache import Cache
 from nexttake.daemon.polyphonia.engine import Engine, Order
 from nexttake.daemon.polyphonia.finishing import Block
 from nexttake.daemon.polyphonia.sampler import Method
+from nexttake.daemon.service.sources import LONGEST_EDIT, check_unchanged
 from nexttake.daemon.service.work import Report, Work
 
-SHORTEST, LONGEST = 0.1, 3600  # seconds
+SHORTEST = 0.1  # seconds
 SEPARATING = 0.03  # of a job
 PART = "-part.wav"
 
@@ -49,6 +51,18 @@ def _write(
     return agreement / weight if weight else 0.0
 
 
+@contextmanager
+def _watched(report: Callable[..., None], *latest: object) -> Iterator[Callable[..., None]]:
+    """One step of a network takes seconds on a CPU, so the latest report is repeated between its layers."""
+
+    def note(*news: object) -> None:
+        nonlocal latest
+        report(*(latest := news))
+
+    with torch.nn.modules.module.register_module_forward_pre_hook(lambda *_: report(*latest)), torch.no_grad():
+        yield note
+
+
 class EditJobs:
     """Weights are looked for and loaded by the first job that needs them, so a download needs no restart."""
 
@@ -56,19 +70,16 @@ class EditJobs:
         self._settings = settings
         self._engine = Engine(device, Cache(settings.cache / "edits", settings.cache_gb * 1e9))
 
-    def run(self, work: Work, report: Report) -> Iterator[Take]:
-        request, latest = work.request, (0.0, "reading")
-        assert isinstance(request, Edit)
+    def run(self, work: Work, report: Report, crew: Crew) -> Iterator[Take]:
+        assert isinstance(work.request, Edit)
+        with _watched(report, 0.0, "reading") as note:
+            yield from self._edit(work, work.request, note, crew)
 
-        def note(fraction: float, stage: str) -> None:
-            nonlocal latest
-            report(*(latest := (fraction, stage)))
+    def part(self, part: bytes, progress: Progress) -> bytes:
+        with _watched(progress, 0.0) as note:
+            return self._engine.paint(models.located(models.AUDIOLDM2, self._settings), part, note)
 
-        # One step of a network takes seconds on a CPU, so a cancel is looked for between its layers.
-        with torch.nn.modules.module.register_module_forward_pre_hook(lambda *_: report(*latest)), torch.no_grad():
-            yield from self._edit(work, request, note)
-
-    def _edit(self, work: Work, request: Edit, report: Report) -> Iterator[Take]:
+    def _edit(self, work: Work, request: Edit, report: Report, crew: Crew) -> Iterator[Take]:
         assert request.seed is not None
         stem = "file" if request.stem_file else prompts.separated_stem(request.stem)
         alone = stem == "all" or request.focus == "stem"
@@ -83,7 +94,7 @@ class EditJobs:
         )
         with ExitStack() as stack:
             mix = stack.enter_context(
-                open_region(Path(request.path), request.start, request.end, lambda: report(0, "reading"), LONGEST)
+                open_region(Path(request.path), request.start, request.end, lambda: report(0, "reading"), LONGEST_EDIT)
             )
             if mix.shape[0] < SHORTEST * mix.rate:
                 raise NexttakeError(f"The region is shorter than {SHORTEST} s; choose a longer one.")
@@ -92,9 +103,16 @@ class EditJobs:
                 whole = stack.enter_context(open_region(Path(request.path), 0, None, lambda: report(0, "reading")))
             weights = models.located(models.AUDIOLDM2, self._settings)
             old = stack.enter_context(self._stem(request, stem, mix, report))
+            check_unchanged(work.sources)
             report(SEPARATING, "loading")
             made = self._engine.edit(
-                mix, old, mix.rate, order, weights, lambda done: report(SEPARATING + (1 - SEPARATING) * done, "editing")
+                mix,
+                old,
+                mix.rate,
+                order,
+                weights,
+                lambda done: report(SEPARATING + (1 - SEPARATING) * done, "editing"),
+                crew,
             )
             suffixes = [work.destination.suffix, PART][: 2 if request.output == "swap" else 1]
             scores = {
@@ -102,16 +120,15 @@ class EditJobs:
                 for take, numbered in groupby(made, lambda item: item[0])
             }
         for index, take in list(enumerate(sorted(scores, key=lambda take: -scores[take])))[work.first_take :]:
-            path, *part = map(str, work.destination.publish(*suffixes, slot=take))
-            details = {"part": next(iter(part), None), "seed": order.seeds[take], "melody": round(scores[take], 3)}
-            yield Take.model_validate({"id": request.id, "index": index, "path": path} | details)
+            files = dict(zip(("path", "part"), suffixes, strict=False))
+            yield work.drafted(index, take, files, seed=order.seeds[take], melody=round(scores[take], 3))
 
     @contextmanager
     def _stem(self, request: Edit, stem: str, mix: Region, report: Report) -> Iterator[Frames]:
         if request.stem_file:
             path, end = Path(request.stem_file), request.start + mix.shape[0] / mix.rate
             with open_region(
-                path, request.start, end, lambda: report(0, "reading"), LONGEST, may_end_early=True
+                path, request.start, end, lambda: report(0, "reading"), LONGEST_EDIT, may_end_early=True
             ) as own:
                 if (own.rate, own.shape[1]) != (mix.rate, mix.shape[1]):
                     wanted = f"{mix.rate} Hz with {mix.shape[1]} channels"

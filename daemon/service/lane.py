@@ -1,126 +1,174 @@
-"""A lane: one worker process, seen from the daemon. It starts when needed, and again after it dies."""
+"""What all lanes do: start workers when they are needed, pass their news on, and replace the dead and the hung."""
 
 import asyncio
 import logging
-import multiprocessing
-import threading
-from collections import deque
-from collections.abc import Callable
+from abc import ABC, abstractmethod
 from contextlib import suppress
-from multiprocessing.connection import Connection
-from multiprocessing.process import BaseProcess
+from typing import Any
 
 from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.protocol import Done, Error, Progress, Take
 from nexttake.bridge.settings import Settings
-from nexttake.daemon.service import worker
-from nexttake.daemon.service.work import Told, Work
+from nexttake.daemon.service import messages
+from nexttake.daemon.service.hand import Hand
+from nexttake.daemon.service.ledger import Ledger, Unfinished
+from nexttake.daemon.service.links import Site
+from nexttake.daemon.service.worker import GRACE
 
-GRACE = 5.0  # seconds that a busy worker gets to reach the end of its block
+MOST_FALSE_STARTS = 5  # deaths in a row while loading, after which a waiting job fails
 log = logging.getLogger(__name__)
 
 
-class Lane:
-    """`on_reply` gets the running job's replies. `on_change` follows all news, with the reason if loading failed."""
-
-    def __init__(
-        self,
-        runner: str,
-        settings: Settings,
-        on_reply: Callable[[Progress | Take | Done | Error | Told], None],
-        on_change: Callable[[NexttakeError | None], None],
-    ) -> None:
-        self._runner, self._settings, self._on_reply, self._on_change = runner, settings, on_reply, on_change
-        self._worker: tuple[BaseProcess, Connection] | None = None
-        self._gone = asyncio.Event()
-        self._fault: NexttakeError | None = None
-        self._stopping = False
-        self.ready = False
+class Lane(ABC):
+    def __init__(self, name: str, site: Site, ledger: Ledger, settings: Settings) -> None:
+        self.name, self._site, self._ledger, self._settings = name, site, ledger, settings
+        self.hands: dict[str, Hand] = {}  # by place
         self.device: str | None = None
-        self.running: dict[str, Work] = {}
-        self._backlog: deque[object] = deque()  # what was posted before the worker was ready
+        self._unusable: set[str] = set()
+        self._false_starts = 0
+        self._stopping = False
 
-    def start(self) -> None:
-        if self._worker or self._stopping:
-            return
-        context = multiprocessing.get_context("spawn")
-        ours, theirs = context.Pipe()
-        process = context.Process(target=worker.main, args=(self._runner, self._settings, theirs), daemon=True)
-        process.start()
-        theirs.close()
-        self._worker, self._fault = (process, ours), None
-        self._gone.clear()
-        threading.Thread(target=self._relay, args=(process, ours, asyncio.get_running_loop()), daemon=True).start()
+    @abstractmethod
+    def add(self, job: Unfinished) -> None: ...
 
-    def run(self, work: Work) -> None:
-        self.running[work.request.id] = work
-        self.post(work)
+    @abstractmethod
+    def waiting(self) -> list[str]:
+        """The jobs that no worker has, in order."""
 
-    def post(self, order: object) -> None:
-        self.start()
-        self._backlog.append(order)
-        self._flush()
+    @abstractmethod
+    def place_of(self, job: Unfinished) -> int:
+        """How many jobs are before it."""
 
-    def _flush(self) -> None:
-        while self.ready and self._backlog:
-            self._send(self._backlog.popleft())
+    @abstractmethod
+    def _withdraw(self, job: Unfinished) -> None:
+        """A waiting job."""
+
+    @abstractmethod
+    def _put_back(self, job: Unfinished) -> None:
+        """At the head of the queue."""
+
+    @abstractmethod
+    def _deal(self) -> None:
+        """Give workers what is waiting."""
+
+    @property
+    def running(self) -> int:
+        return sum(len(hand.jobs) for hand in self.hands.values())
+
+    def places(self) -> list[str]:
+        return [place for place in self._site.places(self.name) if place not in self._unusable]
+
+    def hand_at(self, place: str) -> Hand:
+        if place not in self.hands:
+            self.hands[place] = Hand(place, self._site.open(self.name, place))
+            self.hands[place].connect(self._receive, self._bury)
+        return self.hands[place]
+
+    def advance(self) -> None:
+        if not (self._stopping or self._ledger.is_stuck):
+            with suppress(OSError):  # no worker can be started just now
+                self._deal()
+
+    def cancel(self, job_id: str) -> None:
+        hand = next((hand for hand in self.hands.values() if job_id in hand.jobs), None)
+        if (job := self._ledger.open(job_id)) and hand:  # it answers, so that a take just finished is announced
+            job.cancelled = True
+            hand.post(messages.CancelJob(job_id))
+        elif job:
+            self._fail_waiting(job, messages.cancelled())
+
+    def tick(self, seconds: float) -> None:
+        for hand in self.hands.values():
+            hand.silent += seconds
+            if not hand.is_idle and hand.silent > (GRACE if hand.leaving else self._settings.hang_seconds):
+                hand.hung = True
+                hand.link.kill()
+            elif hand.is_idle and hand.silent > 60 * self._settings.idle_minutes and self._is_costly(hand):
+                log.info("The idle %s worker on %s leaves %s", self.name, hand.place, hand.device)
+                hand.dismiss()
 
     async def stop(self) -> None:
-        """A running job is left unfinished, to go on after a restart."""
-        self._stopping, was_ready, self.ready = True, self.ready, False
-        if was_ready:
-            self._send(worker.QUIT)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._gone.wait(), GRACE)
-        if self._worker:
-            self._worker[0].kill()
-            await self._gone.wait()
+        """Running jobs are left unfinished, to go on after a restart. `tick` must still be called."""
+        self._stopping = True
+        for hand in self.hands.values():
+            hand.dismiss()
+        await asyncio.gather(*(hand.gone.wait() for hand in self.hands.values()))
 
-    def _send(self, order: object) -> None:
-        if self._worker:
-            with suppress(OSError):  # the worker has died, and `_ended` is about to say so
-                self._worker[1].send(order)
+    def _is_costly(self, hand: Hand) -> bool:
+        return hand.device != "cpu" or self.name == "edit"
 
-    def _relay(self, process: BaseProcess, pipe: Connection, loop: asyncio.AbstractEventLoop) -> None:
-        """In a thread, since an event loop on Windows cannot wait on a pipe."""
-        with suppress(EOFError, OSError):
-            while True:
-                loop.call_soon_threadsafe(self._received, pipe.recv())
-        process.join()
-        loop.call_soon_threadsafe(self._ended, process, pipe)
+    def _run(self, hand: Hand, job: Unfinished) -> bool:
+        """False if the job has ended instead."""
+        if work := self._ledger.begin(job):
+            hand.post(work._replace(hands=len(self.places())))
+            hand.jobs.add(job.request.id)
+        return work is not None
 
-    def _received(self, message: object) -> None:
+    def _fail_waiting(self, job: Unfinished, error: NexttakeError) -> None:
+        self._withdraw(job)
+        self._ledger.tell(Error.of(job.request.id, error))
+
+    def _receive(self, hand: Hand, message: Any) -> None:
+        if not hand.leaving:
+            hand.silent = 0
+        self._hear(hand, message)
+        if not isinstance(message, Progress | messages.Told):
+            self.advance()
+
+    def _hear(self, hand: Hand, message: Any) -> None:
         match message:
-            case Progress() | Take() | Told():
-                self._on_reply(message)
-            case Done() | Error():
-                del self.running[message.id]
-                self._on_reply(message)
-            case worker.Device():
-                self.device = message.name
-            case worker.Ready():
-                self.ready = not self._stopping
-                self._flush()
-            case worker.Unusable():
-                self._fault = message.error
-            case worker.Trace():
-                log.error("%s", message.text)
-        self._on_change(None)
+            case Progress() | Take() | Done() | Error() if message.id in hand.jobs:
+                hand.begun.add(message.id)
+                if isinstance(message, Done | Error):
+                    hand.jobs.remove(message.id)
+                    hand.begun.remove(message.id)
+                self._ledger.tell(message)
+                if message.id in hand.jobs and not self._ledger.open(message.id):  # its take had nowhere to go
+                    hand.post(messages.CancelJob(message.id))
+            case messages.Told():
+                self._ledger.pass_on(message)
+            case messages.Devices():
+                hand.device, self.device = message.own, self.device or message.own
+                self._site.devices[self.name] = message.available
+                self._ledger.on_change()
+            case messages.Ready():
+                hand.ready, self._false_starts = not hand.leaving, 0
+            case messages.Unusable():
+                hand.fault = message.error
+            case messages.Trace():
+                log.error("Job %r: %s", message.job, message.text)
 
-    def _ended(self, process: BaseProcess, pipe: Connection) -> None:
-        pipe.close()
-        running, loaded = self.running.values(), self.ready
-        self._worker, self.running, self.ready = None, {}, False
-        self._backlog.clear()
-        self.device = self.device or "none"
-        self._gone.set()
-        for work in running:
-            work.destination.discard()
-        if self._stopping:
-            return
-        died = f"The worker died (exit code {process.exitcode}), perhaps for lack of memory; try again."
-        fault = self._fault or NexttakeError(died, "failed")
-        log.error("%s", fault.message)
-        for work in running:
-            self._on_reply(Error.of(work.request.id, fault))
-        self._on_change(None if loaded else fault)
+    def _bury(self, hand: Hand, how: str) -> None:
+        del self.hands[hand.place]
+        hand.gone.set()
+        if not hand.leaving:
+            cause = f"was silent for {self._settings.hang_seconds:g} s" if hand.hung else f"died ({how})"
+            log.error("The %s worker on %s %s; jobs: %s", self.name, hand.place, hand.fault or cause, [*hand.jobs])
+            self._recover(hand, cause)
+            if not hand.ready:
+                self._could_not_load(hand, cause)
+        self._ledger.on_change()
+
+    def _recover(self, hand: Hand, cause: str) -> None:
+        for job in filter(None, map(self._ledger.open, hand.jobs)):
+            if self._ledger.survives(job, cause, job.request.id in hand.begun):
+                self._put_back(job)
+
+    def _could_not_load(self, hand: Hand, cause: str) -> None:
+        """A place with a stated fault is given up while there are others. A death may be bad luck."""
+        fault, doomed = hand.fault, list[str]()
+        if fault:
+            self._unusable.add(hand.place)
+            if not self.places() or hand.place not in self._site.places(self.name):
+                doomed = self.waiting()
+                self._unusable.clear()
+        else:
+            self._false_starts += 1
+            if self._false_starts >= MOST_FALSE_STARTS:
+                doomed, self._false_starts = self.waiting()[:1], 0
+        if fault or not self._false_starts:
+            self.device = self.device or "none"
+        for job in filter(None, map(self._ledger.open, doomed)):
+            self._fail_waiting(
+                job, fault or NexttakeError(f"The worker {cause} while loading; see daemon.log.", "failed")
+            )

@@ -10,11 +10,13 @@ from nexttake.bridge.protocol import Continue, Take, Transcribe
 from nexttake.bridge.settings import Settings
 from nexttake.daemon.audio import midi
 from nexttake.daemon.audio.region import open_region
+from nexttake.daemon.crew import Crew
 from nexttake.daemon.pco_mamba.engine import ATTENTION, Engine, Prompt
 from nexttake.daemon.pco_mamba.networks.performer import RATE
 from nexttake.daemon.pco_mamba.sound import in_room
 from nexttake.daemon.service.piano_steering import steering_of
 from nexttake.daemon.service.piano_takes import draft_take
+from nexttake.daemon.service.sources import check_unchanged
 from nexttake.daemon.service.work import Report, Work
 
 LISTENING_COST = 2  # a second of listening, in seconds of playing
@@ -22,9 +24,9 @@ LISTENING_COST = 2  # a second of listening, in seconds of playing
 
 class PianoJobs:
     def __init__(self, device: torch.device, settings: Settings) -> None:
-        self._engine = Engine(device, settings.cache / "pianos", settings.pianos)
+        self._engine = Engine.of(settings, device)
 
-    def run(self, work: Work, report: Report) -> Iterator[Take]:
+    def run(self, work: Work, report: Report, crew: Crew) -> Iterator[Take]:
         report(0, "listening")
         if isinstance(work.request, Continue):
             yield from self._continue(work, work.request, report)
@@ -36,16 +38,17 @@ class PianoJobs:
         if midi.is_midi(Path(request.path)):
             raise NexttakeError(f"{request.path} is MIDI already; name an audio file.")
         with open_region(Path(request.path), request.start, request.end, lambda: report(0, "listening")) as region:
+            check_unchanged(work.sources)
             notes = self._engine.transcribe(region, region.rate, lambda done: report(done, "listening"))
             seconds = region.shape[0] / region.rate
         with destination.writing(destination.suffix) as file:
             file.write(midi.encoded(notes, seconds, work.record()))
-        (path,) = destination.publish(destination.suffix)
-        return Take(id=request.id, index=0, path=str(path), midi=str(path))
+        return work.drafted(0, 0, dict.fromkeys(["path", "midi"], destination.suffix))
 
     def _continue(self, work: Work, request: Continue, report: Report) -> Iterator[Take]:
         assert request.seed is not None
         prompt, timeline, listened = self._prompt(request, report)
+        check_unchanged(work.sources)
         prompt = prompt._replace(sound=in_room(prompt.sound, request.room))
         for index in range(work.first_take, request.takes):
 
@@ -53,7 +56,7 @@ class PianoJobs:
                 report(listened + (1 - listened) * (index + done) / request.takes, "playing")
 
             stream = self._engine.begin(prompt, request.seed + index)
-            yield draft_take(self._engine, stream, request.seconds, timeline, work, watch)[0].publish(index)
+            yield draft_take(self._engine, stream, request.seconds, timeline, work, watch, index)[0]
 
     def _prompt(self, request: Continue, report: Report) -> tuple[Prompt, int, float]:
         """The prompt, the frame of the timeline at which it ends, and the share of the job that it took."""

@@ -1,72 +1,98 @@
-"""The daemon's process: one for each home folder, listening on a loopback UDP port and on its spool folder."""
+"""The daemon's process: one for each home folder, listening on UDP and on its spool folder."""
 
 import asyncio
 import logging
 import signal
 import socket
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
 from logging.handlers import RotatingFileHandler
 
 from filelock import FileLock, Timeout
 
 from nexttake.bridge import VERSION, osc
 from nexttake.bridge.errors import NexttakeError
-from nexttake.bridge.settings import Settings
-from nexttake.daemon.service import spool
+from nexttake.bridge.protocol import Reply
+from nexttake.bridge.settings import LOOPBACK, Settings, private_file
+from nexttake.daemon.service import ports, spool
+from nexttake.daemon.service.access import Access
 from nexttake.daemon.service.dispatcher import Dispatcher
-from nexttake.daemon.service.journal import Address, Journal
+from nexttake.daemon.service.journal import Journal
+from nexttake.daemon.service.links import Site
+from nexttake.daemon.service.messages import Address
+from nexttake.daemon.service.reception import Reception
+from nexttake.daemon.service.worker import live_lock
 
-LOG_BYTES, RECEIVE_BUFFER = 2**20, 4 * 2**20
+LOG_BYTES, OLD_LOGS = 2**20, 3
+READ_AT_ONCE = 64  # datagrams
 log = logging.getLogger(__name__)
 
 
-class _Receiver(asyncio.DatagramProtocol):
-    dispatcher: Dispatcher
+class _Log(RotatingFileHandler):
+    def __init__(self, settings: Settings) -> None:
+        self.path = private_file(settings.log)
+        super().__init__(self.path, maxBytes=LOG_BYTES, backupCount=OLD_LOGS, encoding="utf-8")
 
-    def datagram_received(self, data: bytes, addr: Address) -> None:
-        self.dispatcher.receive(data, addr)
+    def doRollover(self) -> None:
+        super().doRollover()
+        private_file(self.path)
 
 
 def serve(settings: Settings, quiet: bool) -> None:
     """Run until `stop`, Ctrl-C or SIGTERM."""
+    access = Access(settings)
     try:
         lock = FileLock(settings.make_home() / "daemon.lock").acquire(timeout=1)  # the last one may be on its way out
     except Timeout:
         raise NexttakeError(f"A daemon already runs for {settings.home}; use its port, or stop it.", "busy") from None
-    with lock, socket.socket(type=socket.SOCK_DGRAM) as link:
-        try:
-            link.bind((osc.HOST, settings.port))
-        except OSError as error:
-            cause = f"Cannot listen on UDP port {settings.port} ({error.strerror})"
-            raise NexttakeError(f"{cause}; set NEXTTAKE_PORT to another.", "busy") from None
-        link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BUFFER)
-        file = RotatingFileHandler(settings.log, maxBytes=LOG_BYTES, backupCount=3, encoding="utf-8")
-        handlers: list[logging.Handler] = [file] if quiet else [file, logging.StreamHandler()]
+    with lock, ExitStack() as stack:
+        hosts = [settings.host] if settings.host.is_unspecified else dict.fromkeys([LOOPBACK, settings.host])
+        links = [stack.enter_context(ports.bound(str(host), settings.port)) for host in hosts]
+        handlers: list[logging.Handler] = [_Log(settings), *[logging.StreamHandler()] * (not quiet)]
         logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", handlers=handlers)
-        # Windows' default loop stops receiving after a reply to a client that has gone.
-        with (
-            closing(Journal(settings.journal)) as journal,
-            asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner,
-        ):
-            runner.run(_listen(settings, journal, link))
+        logging.raiseExceptions = False  # as when the disk is full
+        with suppress(Timeout), live_lock(settings):
+            pass
+        journal = stack.enter_context(closing(Journal(settings.journal, settings.keep_jobs)))
+        if settings.cluster:
+            from nexttake.daemon.cluster import joined
+
+            site: Site = stack.enter_context(joined(settings))
+        else:
+            site = Site(settings)
+        # Windows' default loop cannot watch a socket.
+        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+            runner.run(_listen(settings, journal, site, access, links))
 
 
-async def _listen(settings: Settings, journal: Journal, link: socket.socket) -> None:
-    loop, receiver = asyncio.get_running_loop(), _Receiver()
-    folder = spool.Spool(settings.home / "spool")
+def _read(link: socket.socket, receive: Callable[[bytes, Address], None]) -> None:
+    for _ in range(READ_AT_ONCE):
+        try:
+            packet, sender = link.recvfrom(osc.LARGEST_PACKET)
+        except OSError:  # there are no more, or Windows tells of a client that has gone
+            return
+        receive(packet, sender)
 
-    def send(packet: bytes, address: Address) -> None:
-        (folder.send if address[0].startswith(spool.HOST_PREFIX) else transport.sendto)(packet, address)
 
-    receiver.dispatcher = dispatcher = Dispatcher(settings, journal, send)
-    transport, _ = await loop.create_datagram_endpoint(lambda: receiver, sock=link)
+async def _listen(settings: Settings, journal: Journal, site: Site, access: Access, links: list[socket.socket]) -> None:
+    loop, folder = asyncio.get_running_loop(), spool.Spool(settings.spool)
+
+    def send(reply: Reply, receiver: Address) -> None:
+        with suppress(OSError):  # like a lost datagram
+            if receiver[0].startswith(spool.HOST_PREFIX):
+                folder.send(osc.pack(reply), receiver)
+            elif access.knows(receiver):
+                links[0 if access.is_local(receiver) else -1].sendto(osc.pack(reply), receiver)
+
+    dispatcher = Dispatcher(settings, journal, site, access, send)
+    reception = Reception(access, dispatcher.handle, send)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(dispatcher.stopping.set))
     dispatcher.start()
-    log.info("nexttake %s listens on %s:%d", VERSION, osc.HOST, settings.port)
-    spooling = asyncio.create_task(folder.serve(dispatcher.receive))
-    await dispatcher.stopping.wait()
+    for link in links:
+        loop.add_reader(link, _read, link, reception.receive)
+    log.info("nexttake %s listens on %s:%d", VERSION, settings.host, settings.port)
+    spooling = asyncio.create_task(folder.serve(reception.receive))
+    await dispatcher.run()
     spooling.cancel()
-    await dispatcher.stop()
     log.info("Stopped")
-    transport.close()

@@ -1,8 +1,7 @@
-"""What the dispatcher hands to a worker, and the small interface by which a worker knows its engine."""
+"""What the daemon hands to a worker, and the small interface by which a worker knows its engine."""
 
 import json
 import secrets
-import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -10,12 +9,15 @@ from typing import NamedTuple, Protocol
 from nexttake import presets
 from nexttake.bridge import VERSION
 from nexttake.bridge.errors import NexttakeError
-from nexttake.bridge.protocol import Edit, FileJob, Gesture, Job, Reply, SessionJob, Take, Variations
+from nexttake.bridge.protocol import Edit, FileJob, Job, Take, Variations
 from nexttake.bridge.settings import Settings
 from nexttake.daemon.audio import destination
 from nexttake.daemon.audio.destination import Destination
+from nexttake.daemon.crew import Crew
+from nexttake.daemon.service.sources import Stamps
 
 FRESH_SEEDS = 1_000_000  # short enough to type, and exact in a 32-bit float
+FILE_KEYS = ("path", "midi", "part")  # of a take
 
 # Called with the job's fraction done and its stage, at least once a block. Raises if the job is to stop.
 Report = Callable[[float, str], None]
@@ -24,32 +26,26 @@ Report = Callable[[float, str], None]
 class Work(NamedTuple):
     request: Job  # settled: it holds its preset's options and its seed
     destination: Destination
-    first_take: int  # those before it were finished before a restart
+    first_take: int  # those before it were finished by an earlier attempt
+    sources: Stamps  # to be compared once the files have been read
+    hands: int = 1  # workers that can share it
 
     def record(self, seed: int | None = None) -> str:
         """What makes this take again, as ASCII JSON. Takes get passed around, so it names no folder."""
-        values = self.request.model_dump(exclude={"id", "out", "reply", "takes", "preset"}, exclude_none=True)
+        left_out = {"id", "out", "reply", "takes", "preset"}
+        values = json.loads(self.request.model_dump_json(exclude=left_out, exclude_none=True))  # as the journal has it
         values |= {key: Path(values[key]).name for key in ("path", "stem_file") if key in values}
         values |= {} if seed is None else {"seed": seed}
         return json.dumps({"nexttake": VERSION, "request": self.request.name} | values)
 
-
-class Stamped(NamedTuple):
-    gesture: Gesture
-    arrived: float  # by time.monotonic, which all processes share
-    sender: tuple[str, int] | None
-
-
-class Told(NamedTuple):
-    """A reply that is not journalled: for a gesture's sender, or for those who follow a job."""
-
-    reply: Reply
-    sender: tuple[str, int] | None = None
-    job: str = ""
+    def drafted(self, index: int, slot: int, suffixes: dict[str, str], **details: object) -> Take:
+        """A take that names its drafts, by the reply's keys. The daemon gives them their lasting names."""
+        files = {key: str(self.destination.draft(suffix, slot)) for key, suffix in suffixes.items()}
+        return Take.model_validate({"id": self.request.id, "index": index} | files | details)
 
 
 class Runner(Protocol):
-    def run(self, work: Work, report: Report) -> Iterator[Take]: ...
+    def run(self, work: Work, report: Report, crew: Crew) -> Iterator[Take]: ...
 
 
 def settled(request: Job, settings: Settings) -> Job:
@@ -65,33 +61,15 @@ def settled(request: Job, settings: Settings) -> Job:
     return request.checked(values)
 
 
-def check_source(path: Path) -> None:
+def destination_of(request: Job, settings: Settings) -> Destination:
+    """Raises if the takes have nowhere to go."""
+    if session := getattr(request, "session", ""):  # its takes have no source to lie beside
+        source = settings.takes / (destination.file_stem(session) + ".wav")
+    else:
+        assert isinstance(request, FileJob)
+        source = Path(request.path)
+    out, takes = Path(request.out) if request.out else None, getattr(request, "takes", 1)
     try:
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise NexttakeError(f"{path} is not a regular file; name an audio or MIDI file.")
-        path.open("rb").close()
-    except FileNotFoundError:
-        raise NexttakeError(f"{path} does not exist; check the path.") from None
-    except OSError as error:
-        raise NexttakeError(f"Cannot read {path} ({error.strerror}); check the path and its permissions.") from None
-    if not status.st_size:
-        raise NexttakeError(f"{path} is empty; export it again.")
-
-
-def prepare(request: Job, settings: Settings, first_take: int = 0) -> Work:
-    """Raises if the source cannot be read or the takes have nowhere to go."""
-    out = Path(request.out) if request.out else None
-    if isinstance(request, FileJob):
-        check_source(source := Path(request.path))
-    if isinstance(request, SessionJob):  # its takes have no source to lie beside
-        source = settings.takes / (destination.file_stem(request.session) + ".wav")
-    if isinstance(request, Edit) and request.stem_file:
-        check_source(Path(request.stem_file))
-    takes = request.takes if isinstance(request, Variations) else 1
-    try:
-        return Work(
-            request, destination.choose(request.id, source, out, request.suffixes, takes, settings.takes), first_take
-        )
+        return destination.choose(request.id, source, out, request.suffixes, takes, settings.takes)
     except OSError as error:
         raise NexttakeError(f"Cannot write to {error.filename} ({error.strerror}); choose another folder.") from None

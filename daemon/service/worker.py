@@ -1,155 +1,158 @@
-"""A worker process: it loads one lane's engine, keeps it warm, and runs the jobs that come down its pipe."""
+"""Inside a worker: it loads one lane's engine, keeps it warm, and does what comes down its pipe."""
 
+import multiprocessing
 import os
 import pkgutil
 import signal
-import statistics
+import threading
 import time
-import traceback
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import pairwise
 from multiprocessing.connection import Connection
-from typing import Any, NamedTuple
+from typing import Any
 
 import psutil
+from filelock import FileLock
 
 from nexttake.bridge.errors import NexttakeError
-from nexttake.bridge.protocol import Done, Error, Progress
+from nexttake.bridge.protocol import Done, Error
 from nexttake.bridge.settings import Settings
-from nexttake.daemon.service.work import Runner, Stamped, Work
+from nexttake.daemon.crew import Progress
+from nexttake.daemon.service import messages
+from nexttake.daemon.service.messages import CancelJob, Offer, Part, Quit, Result
+from nexttake.daemon.service.reporting import PROGRESS_INTERVAL, Reporter, explained
+from nexttake.daemon.service.work import Work
 
-POLL_INTERVAL, PROGRESS_INTERVAL = 0.005, 0.1  # seconds
+RUNNERS = {
+    "live": "nexttake.daemon.sessions.host:Sessions",
+    "piano": "nexttake.daemon.service.piano_jobs:PianoJobs",
+    "edit": "nexttake.daemon.service.edit_jobs:EditJobs",
+}
+GRACE = 3.0  # seconds that a worker gets to reach the end of its block, and to save what is playing
 # By default OpenMP threads spin for milliseconds at each barrier. Beside a DAW that keeps a core busy, a job then
 # takes ten times as long. One variable is for GNU's runtime, the other for LLVM's and Intel's.
 SHORT_WAITS = {"GOMP_SPINCOUNT": "2000", "KMP_BLOCKTIME": "0"}
 # A job never touches the network, and its progress is its own to report.
 OFFLINE = dict.fromkeys(["HF_HUB_OFFLINE", "HF_HUB_DISABLE_TELEMETRY", "HF_HUB_DISABLE_PROGRESS_BARS"], "1")
-QUIT = "quit"
 
 
-class CancelJob(NamedTuple):
-    id: str
+def live_lock(settings: Settings) -> FileLock:
+    """The live worker's. The next daemon waits for it, since a killed one's worker is still saving what it played."""
+    return FileLock(settings.home / "live.lock", timeout=2 * GRACE)
 
 
-class Device(NamedTuple):
-    name: str
-
-
-class Ready(NamedTuple):
-    """The engine is loaded."""
-
-
-class Unusable(NamedTuple):
-    """The engine cannot be loaded."""
-
-    error: NexttakeError
-
-
-class Trace(NamedTuple):
-    text: str
-
-
-def cancelled() -> NexttakeError:
-    return NexttakeError("The job was cancelled.", "cancelled")
-
-
-class Reporter:
-    """A job's `Report`. It is cheap enough to be called at every layer of a network."""
-
-    def __init__(self, job_id: str, send: Callable[[object], None], check: Callable[[], None]) -> None:
-        """`check` raises if the job is to stop."""
-        self._id, self._send, self._check, self._stage = job_id, send, check, ""
-        self._polled = self._sent = 0.0
-        self._marks: deque[tuple[float, float]] = deque(maxlen=64)  # when the fraction rose in this stage, and to what
-
-    def __call__(self, fraction: float, stage: str) -> None:
-        now, changed = time.monotonic(), stage != self._stage
-        if changed:
-            self._marks.clear()
-        if changed or fraction > self._marks[-1][1]:
-            self._marks.append((now, fraction))
-        if now > self._polled + POLL_INTERVAL:
-            self._polled = now
-            self._check()
-        if changed or now > self._sent + PROGRESS_INTERVAL:
-            self._sent, self._stage = now, stage
-            self._send(Progress(id=self._id, fraction=fraction, stage=stage, left=self._left(fraction)))
-
-    def _left(self, fraction: float) -> int | None:
-        """By the median pace, which neither a stage's set-up nor a jump over cached work disturbs."""
-        paces = [(later - then) / (more - less) for (then, less), (later, more) in pairwise(self._marks)]
-        return round(statistics.median(paces) * (1 - fraction)) if len(paces) > 2 else None
-
-
-def main(runner_name: str, settings: Settings, pipe: Connection) -> None:
+def main(lane: str, number: int, settings: Settings, pipe: Connection) -> None:
+    """As a process of the daemon's own."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the daemon says when to stop
-    for name, value in (SHORT_WAITS | OFFLINE).items():
-        os.environ.setdefault(name, value)
-    with suppress(EOFError, ConnectionError, SystemExit):  # the daemon has gone, or is going
-        runner = _load(runner_name, settings, pipe)
-        if hasattr(runner, "serve"):  # it runs several jobs at once
-            runner.serve(pipe)
-        elif runner:
-            _give_way()
-            for order in orders(pipe):
-                if isinstance(order, Work):  # otherwise a cancel that came too late
-                    pipe.send(_run(runner, order, pipe))
+    threading.Thread(target=_follow_daemon, daemon=True).start()
+    serve(lane, number, settings, pipe)
     os._exit(0)  # unloading torch takes longer than all the rest of a shutdown
 
 
-def orders(pipe: Connection) -> Iterator[Work | Stamped | CancelJob]:
+def _follow_daemon() -> None:
+    """Even a worker that is loading, or stuck, ends soon after the daemon."""
+    daemon = multiprocessing.parent_process()
+    assert daemon
+    daemon.join()
+    time.sleep(GRACE)
+    os._exit(0)
+
+
+def serve(lane: str, number: int, settings: Settings, pipe: Connection, **parts: Any) -> None:
+    """On the machine's device of that `number`. `parts` replace the runner's own."""
+    for name, value in (SHORT_WAITS | OFFLINE).items():
+        os.environ.setdefault(name, value)
+    with suppress(EOFError, ConnectionError, SystemExit):  # the daemon has gone, or is going
+        try:
+            from nexttake.daemon.service.devices import chosen
+
+            devices = chosen(settings.device, lane)
+            pipe.send(messages.Devices(str(devices[number]), len(devices)))
+            runner = pkgutil.resolve_name(RUNNERS[lane])(devices[number], settings, **parts)
+        except Exception as error:
+            pipe.send(messages.Unusable(explained(error, "", pipe.send)))
+            return
+        pipe.send(messages.Ready())
+        if hasattr(runner, "serve"):  # it runs several jobs at once
+            runner.serve(pipe)
+        else:
+            _give_way()
+            Shift(runner, pipe).run()
+
+
+def orders(pipe: Connection) -> Iterator[Any]:
     with suppress(EOFError, ConnectionError):
-        while (order := pipe.recv()) != QUIT:
+        while not isinstance(order := pipe.recv(), Quit):
             yield order
 
 
 def _give_way() -> None:
     """To playing sessions and to the DAW. Linux keeps a priority for each thread."""
     process = psutil.Process()
-    for part in [psutil.Process(thread.id) for thread in process.threads()] if psutil.LINUX else [process]:
+    for number in [thread.id for thread in process.threads()] if psutil.LINUX else [process.pid]:
         with suppress(psutil.Error):
-            part.nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 10))
+            psutil.Process(number).nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 10))
 
 
-def _load(runner_name: str, settings: Settings, pipe: Connection) -> Any:
-    try:
-        from nexttake.daemon.service.devices import chosen
+class Shift:
+    """One job at a time, or one part of another worker's. It is its job's `Crew`."""
 
-        device = chosen(settings.device)
-        pipe.send(Device(str(device)))
-        runner = pkgutil.resolve_name(runner_name)(device, settings)
-    except Exception as error:
-        pipe.send(Unusable(explained(error, pipe.send)))
-        return None
-    pipe.send(Ready())
-    return runner
+    def __init__(self, runner: Any, pipe: Connection) -> None:
+        self._runner, self._pipe = runner, pipe
+        self._job, self.size = "", 1
+        self._inbox: deque[Part | Result] = deque()
 
+    def run(self) -> None:
+        for order in orders(self._pipe):  # anything else was meant for a job that has ended
+            if isinstance(order, Work):
+                self._job, self.size = order.request.id, order.hands
+                self._pipe.send(self._work(order))
+            elif isinstance(order, Part):
+                self._job, report = order.job, Reporter(order.job, self._pipe.send, self._check)
+                self._pipe.send(self._help(order, report))
+            self._inbox.clear()
 
-def _run(runner: Runner, work: Work, pipe: Connection) -> Done | Error:
-    def check() -> None:
-        if pipe.poll():
-            raise SystemExit if pipe.recv() == QUIT else cancelled()
+    def map(self, parts: dict[str, bytes], progress: Progress) -> list[bytes]:
+        self._pipe.send(Offer([Part(self._job, name, data) for name, data in parts.items()]))
+        results: dict[str, bytes] = {}
+        while len(results) < len(parts):
+            self._check(0 if self._inbox else PROGRESS_INTERVAL)
+            match self._inbox.popleft() if self._inbox else None:
+                case Part(job, name, data):
+                    made = self._runner.part(data, lambda done: progress((len(results) + done) / len(parts)))
+                    self._pipe.send(Result(job, name, made))
+                case Result(_, name, made):
+                    if isinstance(made, NexttakeError):
+                        raise made
+                    results[name] = made
+            progress(len(results) / len(parts))
+        return [results[name] for name in parts]
 
-    try:
-        for take in runner.run(work, Reporter(work.request.id, pipe.send, check)):
-            pipe.send(take)
-    except (EOFError, ConnectionError):
-        raise
-    except Exception as error:
-        return Error.of(work.request.id, explained(error, pipe.send))
-    finally:
-        work.destination.discard()
-    return Done(id=work.request.id)
+    def _check(self, wait: float = 0) -> None:
+        while self._pipe.poll(wait):
+            wait, order = 0, self._pipe.recv()
+            if isinstance(order, Quit):
+                raise SystemExit
+            if isinstance(order, CancelJob) and order.id == self._job:
+                raise messages.cancelled()
+            if isinstance(order, Part | Result) and order.job == self._job:
+                self._inbox.append(order)
 
+    def _work(self, work: Work) -> Done | Error:
+        try:
+            for take in self._runner.run(work, Reporter(self._job, self._pipe.send, self._check), self):
+                self._pipe.send(take)
+        except (EOFError, ConnectionError):
+            raise
+        except Exception as error:
+            return Error.of(self._job, explained(error, self._job, self._pipe.send))
+        return Done(id=self._job)
 
-def explained(error: Exception, send: Callable[[object], None]) -> NexttakeError:
-    if isinstance(error, NexttakeError):
-        return error
-    send(Trace(traceback.format_exc()))
-    if isinstance(error, OSError) and error.strerror:
-        where = f" at {error.filename}" if error.filename else ""
-        return NexttakeError(f"{error.strerror}{where}; check the disk and the folder, then try again.", "failed")
-    cause = f"{type(error).__name__}: {error}".splitlines()[0][:300]
-    return NexttakeError(f"The engine failed ({cause}); please report this, with daemon.log.", "failed")
+    def _help(self, part: Part, report: Reporter) -> Result:
+        try:
+            return Result(part.job, part.name, self._runner.part(part.data, lambda done: report(done, "helping")))
+        except (EOFError, ConnectionError):
+            raise
+        except Exception as error:
+            return Result(part.job, part.name, explained(error, part.job, self._pipe.send))

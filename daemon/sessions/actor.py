@@ -7,8 +7,9 @@ from functools import partial
 
 from nexttake.bridge import protocol
 from nexttake.bridge.protocol import Done, Play, SessionJob
-from nexttake.daemon.service.work import Stamped, Work
-from nexttake.daemon.service.worker import Reporter, cancelled
+from nexttake.daemon.service.messages import Release, Stamped, cancelled
+from nexttake.daemon.service.reporting import Reporter
+from nexttake.daemon.service.work import Work
 from nexttake.daemon.sessions.performance import Performance
 from nexttake.daemon.sessions.session import Session
 from nexttake.daemon.sessions.shared import Inbox, Shared
@@ -31,15 +32,16 @@ class Actor(threading.Thread):
             except queue.Empty:
                 self._shared.guarded(self._save, "")
                 continue
-            if order is None:
+            if isinstance(order, Release):
                 self._shared.guarded(self._close, "")
+                self._shared.send(order)
                 return
             if isinstance(order, Stamped):
                 self._shared.guarded(partial(self._gesture, order), order)
             elif not self._shared.quitting.is_set():  # otherwise it stays in the journal
                 with suppress(SystemExit):
                     self._shared.guarded(partial(self._job, order), order.request.id)
-                order.destination.discard()
+                self._shared.cancels.discard(order.request.id)
 
     def _open(self) -> Session:
         """A session that was deleted from the command line is new again."""
@@ -58,7 +60,6 @@ class Actor(threading.Thread):
             self._shared.heavy(self._open().hear_keyboard)
         if self._unsaved:
             self._save()
-        self._session = None
 
     def _gesture(self, stamped: Stamped) -> None:
         gesture, session = stamped.gesture, self._session or self._open()
@@ -70,8 +71,6 @@ class Actor(threading.Thread):
             case protocol.Control():
                 session.control(gesture)
                 self._unsaved = True
-            case protocol.Close():
-                self._close()
 
     def _job(self, work: Work) -> None:
         request, shared, session = work.request, self._shared, self._open()
@@ -88,6 +87,8 @@ class Actor(threading.Thread):
             with shared.working:
                 check()
                 session.hear_keyboard()
+                if self._unsaved:  # a second attempt at the job must find the same controls
+                    self._save()
                 before = session.record.model_copy()
                 self._step(session, work, request, report)
         except BaseException:
@@ -110,7 +111,7 @@ class Actor(threading.Thread):
             session.reseed(request.seed)
         match request:
             case protocol.Listen():
-                session.listen(request, report)
+                session.listen(work, request, report)
             case protocol.Next():
                 if request.again and not redone:
                     session.rewind(1)
@@ -122,6 +123,6 @@ class Actor(threading.Thread):
             case protocol.Fork():
                 if not steps:
                     store.open(request.session)
-                store.fork(session.record, request.new_name, request.seed)
+                store.fork(session.record, request.new_name, request.seed, request.id)
         if len(session.record.steps) <= len(steps) and not isinstance(request, protocol.Fork | Play):
             store.sweep()

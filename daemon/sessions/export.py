@@ -22,7 +22,7 @@ def export(settings: Settings, record: Record, out: Path) -> list[Path]:
     place, notes = destination.choose(new_id(), label, out, (".wav",), 1, settings.takes), store.notes(record)
     if not len(notes):
         raise NexttakeError(f"The session {record.name!r} has no notes yet; play or listen first.")
-    engine = Engine(torch.device("cpu"), settings.cache / "pianos", settings.pianos)
+    engine = Engine.of(settings, torch.device("cpu"))
     session = Session(engine, store, record.name)
     mind = session.stream().mind._replace(upcoming=None)
     stream, rate = engine.resume(session.sound(), mind, session.silence()), session.sound().rate
@@ -39,6 +39,7 @@ def export(settings: Settings, record: Record, out: Path) -> list[Path]:
                 file.write(wav.samples(audio))
         with place.writing(".mid") as file:
             file.write(midi.encoded(notes, frames / rate, made, record.controls.bpm))
-        return place.publish(place.suffix, ".mid")
+        destination.publish(moves := place.moves([place.draft(place.suffix), place.draft(".mid")]))
+        return list(moves.values())
     finally:
         place.discard()

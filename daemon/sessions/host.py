@@ -1,4 +1,4 @@
-"""The live lane: hands each request to its session's thread, and never waits for one."""
+"""The live lane's worker: hands each request to its session's thread, and never waits for one."""
 
 import sys
 import threading
@@ -6,25 +6,27 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 
 import torch
+from filelock import Timeout
 
 from nexttake.bridge.protocol import OfSession
 from nexttake.bridge.settings import Settings
 from nexttake.daemon.pco_mamba.engine import Engine
+from nexttake.daemon.service.messages import CancelJob, Release
 from nexttake.daemon.service.work import Work
-from nexttake.daemon.service.worker import CancelJob, orders
+from nexttake.daemon.service.worker import live_lock, orders
 from nexttake.daemon.sessions.actor import Actor
 from nexttake.daemon.sessions.shared import Shared
 from nexttake.daemon.sessions.store import Store, identity
 
 
 class Sessions:
-    """They stay on the CPU, whatever the device: their blocks are small, and their saved state opens anywhere."""
-
-    def __init__(self, device: torch.device, settings: Settings) -> None:
+    def __init__(self, device: torch.device, settings: Settings, store: Store | None = None) -> None:
         sys.setswitchinterval(0.0005)  # a player must not wait the usual 5 ms for each turn
         torch.set_num_threads(max(torch.get_num_threads() - 1, 1))
-        self._engine = Engine(torch.device("cpu"), settings.cache / "pianos", settings.pianos)
-        self._store = Store(settings.sessions)
+        self._engine, self._store = Engine.of(settings, device), store or Store(settings.sessions)
+        self._lock = live_lock(settings)
+        with suppress(Timeout):
+            self._lock.acquire()
 
     def serve(self, pipe: Connection) -> None:
         sending, actors = threading.Lock(), dict[str, Actor]()
@@ -37,15 +39,19 @@ class Sessions:
         for order in orders(pipe):
             if isinstance(order, CancelJob):
                 shared.cancels.add(order.id)
-                continue
-            request = order.request if isinstance(order, Work) else order.gesture
-            assert isinstance(request, OfSession)
-            if (key := identity(request.session)) not in actors:
-                actors[key] = Actor(request.session, shared)
-                actors[key].start()
-            actors[key].inbox.put(order)
+            elif isinstance(order, Release):
+                deliver = actors.pop(order.session).inbox.put if order.session in actors else send
+                deliver(order)
+            else:
+                request = order.request if isinstance(order, Work) else order.gesture
+                assert isinstance(request, OfSession)
+                if (key := identity(request.session)) not in actors:
+                    actors[key] = Actor(request.session, shared)
+                    actors[key].start()
+                actors[key].inbox.put(order)
         shared.quitting.set()
-        for actor in actors.values():
-            actor.inbox.put(None)
-        for actor in actors.values():
-            actor.join()
+        for key, actor in actors.items():
+            actor.inbox.put(Release(key))
+        for thread in threading.enumerate():
+            if isinstance(thread, Actor):
+                thread.join()

@@ -1,5 +1,6 @@
 """One `play` job: it opens the device and the ports, attends to requests between blocks, and keeps the take."""
 
+import os
 import queue
 import time
 from collections.abc import Callable
@@ -11,14 +12,14 @@ from typing import IO
 import numpy as np
 
 from nexttake.bridge import protocol
-from nexttake.bridge.errors import NexttakeError
-from nexttake.bridge.protocol import Error, Gesture, Play
+from nexttake.bridge.errors import NexttakeError, from_os
+from nexttake.bridge.protocol import Gesture, Play
 from nexttake.daemon.audio import wav
 from nexttake.daemon.audio.speaker import Speaker, open_speaker
 from nexttake.daemon.pco_mamba.networks.performer import RATE
+from nexttake.daemon.service.messages import Stamped, Told, cancelled
 from nexttake.daemon.service.piano_takes import draft_midi
-from nexttake.daemon.service.work import Stamped, Told, Work
-from nexttake.daemon.service.worker import cancelled
+from nexttake.daemon.service.work import Work
 from nexttake.daemon.sessions.player import Player
 from nexttake.daemon.sessions.ports import Ports
 from nexttake.daemon.sessions.session import Session
@@ -47,23 +48,26 @@ class Performance:
             elif not player.duet.mind.upcoming:
                 player.duet.take_over()
             speaker = stack.enter_context(open_speaker(request.output))
-            with self._work.destination.writing(self._work.destination.suffix) as file:
-                file.write(self._header(player))
+            # Unbuffered, and kept whatever happens: what was played cannot be made again.
+            with self._work.destination.draft(self._work.destination.suffix).open("xb", 0) as file:
+                self._write_header(player, file)
                 try:
                     self._play(player, speaker, ports, file)
-                except NexttakeError as error:  # the device has gone, but the take is good
-                    fault = error
+                except (NexttakeError, OSError) as error:  # the device has gone or the disk is full
+                    fault = from_os(error) if isinstance(error, OSError) else error
                 speaker.is_flowing = False
-                file.seek(0)
-                file.write(self._header(player))
+                self._write_header(player, file)
+                os.fsync(file.fileno())
         self._keep(player)
         if fault or request.id in shared.cancels:
             raise fault or cancelled()
 
-    def _header(self, player: Player) -> bytes:
+    def _write_header(self, player: Player, file: IO[bytes]) -> None:
         sound, record = player.sound, self._session.record
         timeline = round(record.end * sound.rate)
-        return wav.header(self._frames, sound.channels, sound.rate, timeline, self._work.record(record.seed))
+        file.seek(0)
+        file.write(wav.header(self._frames, sound.channels, sound.rate, timeline, self._work.record(record.seed)))
+        file.seek(0, os.SEEK_END)
 
     def _play(self, player: Player, speaker: Speaker, ports: Ports, file: IO[bytes]) -> None:
         ends, reported = np.inf, 0.0
@@ -71,6 +75,7 @@ class Performance:
             self._frames += player.fill(speaker, ports, file)
             if time.monotonic() > reported + REPORTING:
                 reported = time.monotonic()
+                self._write_header(player, file)
                 self._shared.send(player.progress(self._request.id, speaker))
             if ends < np.inf:
                 time.sleep(POLL)
@@ -81,7 +86,10 @@ class Performance:
 
     def _keep(self, player: Player) -> None:
         session, played, seconds = self._session, player.played.all(), self._frames / player.sound.rate
-        self._shared.send(draft_midi(self._work, player.duet.mind, played, seconds).publish())
+        take = self._work.drafted(0, 0, {"path": self._work.destination.suffix})
+        with suppress(OSError):  # with the disk full, the audio goes alone
+            take = draft_midi(self._work, player.duet.mind, played, seconds)
+        self._shared.send(take)
         stream = session.engine.resume(player.sound, player.duet.finish(), session.silence())
         notes = np.sort(np.concatenate([played, player.duet.heard.all()]), order="onset")
         session.commit("stretch", self._request.id, notes, seconds, stream)
@@ -91,14 +99,10 @@ class Performance:
         with suppress(queue.Empty):
             for count in range(64):  # a flood must not keep the buffer waiting
                 order = self._inbox.get(not count, POLL)
-                if order is None or (isinstance(order, Stamped) and isinstance(order.gesture, protocol.Close)):
+                if not isinstance(order, Stamped):  # the session is to be closed
                     self._inbox.put(order)
                     return True
-                if isinstance(order, Work):
-                    busy = NexttakeError(f"The session {self._request.session!r} is playing; stop it first.", "busy")
-                    self._shared.send(Error.of(order.request.id, busy))
-                elif isinstance(order.gesture, protocol.StopPlaying):
+                if isinstance(order.gesture, protocol.StopPlaying):
                     return True
-                else:
-                    self._shared.guarded(partial(act, order.gesture, order.arrived), order)
+                self._shared.guarded(partial(act, order.gesture, order.arrived), order)
         return self._request.id in self._shared.cancels

@@ -22,6 +22,7 @@ from nexttake.daemon.pco_mamba.shelf import DEFAULT_PIANO
 from nexttake.daemon.pco_mamba.steering import Steering
 from nexttake.daemon.service.piano_steering import steering_of
 from nexttake.daemon.service.piano_takes import draft_take
+from nexttake.daemon.service.sources import check_unchanged
 from nexttake.daemon.service.work import FRESH_SEEDS, Report, Work
 from nexttake.daemon.sessions import snapshot
 from nexttake.daemon.sessions.store import Record, Step, Store
@@ -76,13 +77,16 @@ class Session:
         self._stream = stream._replace(mind=mind)
         return self._stream
 
-    def listen(self, request: Listen, report: Report) -> None:
+    def listen(self, work: Work, request: Listen, report: Report) -> None:
         path, before = Path(request.path), self._resting()
         if midi.is_midi(path):
-            self._read(*midi.read_region(path, request.start, request.end), request.id)
+            notes, seconds = midi.read_region(path, request.start, request.end)
+            check_unchanged(work.sources)
+            self._read(notes, seconds, request.id)
             return
         with ExitStack() as stack:
             region = stack.enter_context(open_region(path, request.start, request.end, lambda: report(0, "listening")))
+            check_unchanged(work.sources)
             audio: Frames = region
             rate, seconds = region.rate, region.shape[0] / region.rate
             if self._recorded:
@@ -108,7 +112,7 @@ class Session:
         if not stream.mind.upcoming:
             stream = stream._replace(mind=self.engine.composing.take_over(stream.mind, stream.played))
         rate = stream.sound.rate
-        draft, notes, stream = draft_take(
+        take, notes, stream = draft_take(
             self.engine,
             stream,
             request.seconds,
@@ -117,7 +121,7 @@ class Session:
             lambda done: report(done, "playing"),
         )
         self.commit("stretch", request.id, notes, round(request.seconds * rate) / rate, stream)
-        return draft.publish()
+        return take
 
     def rewind(self, stretches: int) -> None:
         starts = [i for i, step in enumerate(self.record.steps) if step.kind == "stretch"]
@@ -159,7 +163,7 @@ class Session:
     def _opened(self) -> Stream:
         stream, notes = None, NO_NOTES
         if self.record.steps:
-            self._heard, self._recorded, stream = snapshot.decoded(self._store.state_file(self.record.steps[-1]))
+            self._heard, self._recorded, stream = snapshot.decoded(self._store.state(self.record.steps[-1]))
             notes = NO_NOTES if stream else shifted(self._store.notes(self.record)[-REPLAYED:], -self.record.end)
         mind = self.engine.composing.blank(Steering())
         if len(notes):  # the weights have changed

@@ -7,11 +7,12 @@ from typing import NamedTuple, TypeVar
 
 from nexttake.bridge.protocol import Error
 from nexttake.daemon.pco_mamba.engine import Engine
-from nexttake.daemon.service.work import Stamped, Told, Work
-from nexttake.daemon.service.worker import explained
+from nexttake.daemon.service.messages import Release, Stamped, Told
+from nexttake.daemon.service.reporting import explained
+from nexttake.daemon.service.work import Work
 from nexttake.daemon.sessions.store import Store
 
-Inbox = queue.SimpleQueue[Work | Stamped | None]  # None ends the thread
+Inbox = queue.SimpleQueue[Work | Stamped | Release]
 Result = TypeVar("Result")
 
 
@@ -28,7 +29,7 @@ class Shared(NamedTuple):
         try:
             action()
         except Exception as fault:
-            error = explained(fault, self.send)
+            error = explained(fault, asker if isinstance(asker, str) else "", self.send)
             if isinstance(asker, Stamped):
                 self.send(Told(Error.of("", error), sender=asker.sender))
             elif asker:

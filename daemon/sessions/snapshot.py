@@ -7,16 +7,13 @@ same engine with the same weights can use; any other replays the notes.
 import hashlib
 import json
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_structured
-from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from nexttake.bridge.errors import NexttakeError
 from nexttake.daemon.audio.notes import NOTE, Notes
 from nexttake.daemon.audio.resample import Resampler
 from nexttake.daemon.pco_mamba import anchor, composing, performing, steering
@@ -27,6 +24,7 @@ from nexttake.daemon.pco_mamba.networks.ssm import State
 from nexttake.daemon.pco_mamba.performing import Tone, mean_filter
 from nexttake.daemon.pco_mamba.sound import Sound
 from nexttake.daemon.pco_mamba.voices import VOICE
+from nexttake.daemon.sessions import store
 
 KINDS: dict[str, Any] = {
     kind.__name__: kind
@@ -58,15 +56,15 @@ def _flattened(value: Any, arrays: dict[str, Any]) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _rebuilt(tree: Any, file: Any) -> Any:
+def _rebuilt(tree: Any, arrays: dict[str, Any]) -> Any:
     if not isinstance(tree, dict):
         return tree
     if "array" in tree:
-        array = file.get_tensor(tree["array"])
+        array = arrays[tree["array"]]
         if tree["as"] in TABLES:
             return unstructured_to_structured(array, TABLES[tree["as"]])
         return array if tree["as"] == "numpy" else torch.from_numpy(array).to(tree["as"])
-    items = [_rebuilt(item, file) for item in tree["items"]]
+    items = [_rebuilt(item, arrays) for item in tree["items"]]
     plain = {"tuple": tuple, "list": list, "frozenset": frozenset}.get(tree["kind"])
     return plain(items) if plain else KINDS[tree["kind"]](*items)
 
@@ -83,17 +81,14 @@ def encoded(notes: Notes, sound: Sound, recorded: bool, stream: Stream) -> bytes
     return save(arrays, {"sound": json.dumps(lasting), "engine": engine_stamp(), "state": json.dumps(tree)})
 
 
-def decoded(path: Path) -> tuple[Sound, bool, Stream | None]:
+def decoded(state: store.State) -> tuple[Sound, bool, Stream | None]:
     """The stream is None if this engine cannot use it. The sound then has the flow's mean gains, not the flow."""
-    try:
-        with safe_open(path, "numpy") as file:
-            metadata = file.metadata()
-            lasting = json.loads(metadata["sound"])
-            if metadata["engine"] == engine_stamp():
-                sound, stream = _rebuilt(json.loads(metadata["state"]), file)
-                return sound, lasting["recorded"], stream
-            tone = Tone(None, torch.empty(0), torch.view_as_complex(torch.from_numpy(file.get_tensor("sound.filter"))))
-            sound = Sound(lasting["rate"], lasting["piano"], lasting["cents"], file.get_tensor("sound.response"), tone)
-            return sound, lasting["recorded"], None
-    except (OSError, SafetensorError, ValueError, KeyError, TypeError):
-        raise NexttakeError(f"{path} is missing or damaged; restore it from a backup.", "failed") from None
+    path, arrays, metadata = state
+    with store.intact(path):
+        lasting = json.loads(metadata["sound"])
+        if metadata["engine"] == engine_stamp():
+            sound, stream = _rebuilt(json.loads(metadata["state"]), arrays)
+            return sound, lasting["recorded"], stream
+        tone = Tone(None, torch.empty(0), torch.view_as_complex(torch.tensor(arrays["sound.filter"])))
+        sound = Sound(lasting["rate"], lasting["piano"], lasting["cents"], arrays["sound.response"], tone)
+        return sound, lasting["recorded"], None

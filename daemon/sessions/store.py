@@ -5,19 +5,24 @@ of that step and the state after it. So forking and rewinding write one small fi
 """
 
 import hashlib
-import os
 import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from filelock import FileLock
+from numpy.lib.recfunctions import unstructured_to_structured
+from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.protocol import SessionControls
+from nexttake.bridge.settings import private
 from nexttake.daemon.audio.notes import NO_NOTES, NOTE, Notes
+from nexttake.daemon.whole import write_whole
 
 FORMAT = 1
 
@@ -36,6 +41,7 @@ class Record(BaseModel):
     controls: SessionControls = SessionControls()
     steps: list[Step] = []
     rewound: str = ""  # the job that last did so
+    forked: str = ""  # the job that made it
 
     @property
     def end(self) -> float:
@@ -47,20 +53,29 @@ def identity(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip()).casefold()
 
 
-def write_whole(path: Path, data: bytes) -> None:
-    with (draft := path.with_suffix(".part")).open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+class State(NamedTuple):
+    """A step's file."""
+
+    path: str
+    arrays: dict[str, NDArray[Any]]
+    metadata: dict[str, str]
+
+
+@contextmanager
+def intact(path: object) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SafetensorError, ValueError, KeyError, TypeError):
+        raise NexttakeError(f"{path} is missing or damaged; restore it from a backup.", "failed") from None
 
 
 class Store:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def state_file(self, step: Step) -> Path:
-        return self._folder / f"{Path(step.state).name}.safetensors"
+    def state(self, step: Step) -> State:
+        with intact(path := self._state_file(step)), safe_open(path, "numpy") as file:
+            return State(str(path), {name: file.get_tensor(name) for name in list(file.keys())}, file.metadata())
 
     def find(self, name: str) -> Record | None:
         return self._read(path) if (path := self._path(name)).exists() else None
@@ -77,13 +92,15 @@ class Store:
         """`state` is that of the record's last step, if that is new."""
         with self._locked():
             if state is not None:
-                write_whole(self.state_file(record.steps[-1]), state)
+                write_whole(self._state_file(record.steps[-1]), state)
             write_whole(self._path(record.name), record.model_dump_json(indent=1).encode())
 
-    def fork(self, record: Record, name: str, seed: int | None = None) -> None:
-        if self.find(name):
+    def fork(self, record: Record, name: str, seed: int | None, job: str) -> None:
+        if not (other := self.find(name)):
+            seed = record.seed if seed is None else seed
+            self.save(record.model_copy(update={"name": name, "seed": seed, "forked": job}))
+        elif other.forked != job:  # otherwise this is a second attempt
             raise NexttakeError(f"There is a session {name!r} already; choose another name.")
-        self.save(record.model_copy(update={"name": name, "seed": record.seed if seed is None else seed}))
 
     def delete(self, name: str) -> None:
         if not self._path(name).exists():
@@ -95,7 +112,7 @@ class Store:
         """Remove the states that no session leads to. If any session cannot be read, nothing goes."""
         with self._locked():
             try:
-                used = {self.state_file(step) for record in self.all() for step in record.steps}
+                used = {self._state_file(step) for record in self.all() for step in record.steps}
             except NexttakeError:
                 return
             for path in set(self._folder.glob("*.safetensors")) - used:
@@ -104,20 +121,19 @@ class Store:
     def notes(self, record: Record) -> Notes:
         """Everything heard and played, on the session's timeline."""
         notes = [NO_NOTES]
-        for path in map(self.state_file, record.steps):
-            try:
-                with safe_open(path, "numpy") as file:
-                    notes.append(np.rec.fromarrays(file.get_tensor("notes").T, NOTE).view(np.ndarray))
-            except (OSError, SafetensorError, ValueError):
-                raise NexttakeError(f"{path} is missing or damaged; restore it from a backup.", "failed") from None
+        for path in map(self._state_file, record.steps):
+            with intact(path), safe_open(path, "numpy") as file:
+                notes.append(unstructured_to_structured(file.get_tensor("notes"), NOTE))
         return np.sort(np.concatenate(notes), order="onset")
+
+    def _state_file(self, step: Step) -> Path:
+        return self._folder / f"{Path(step.state).name}.safetensors"
 
     def _path(self, name: str) -> Path:
         return self._folder / f"{hashlib.sha256(identity(name).encode()).hexdigest()[:24]}.json"
 
     def _locked(self) -> FileLock:
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return FileLock(self._folder / "lock")
+        return FileLock(private(self._folder) / "lock")
 
     def _read(self, path: Path) -> Record:
         try:

@@ -105,6 +105,7 @@ def test_publishing_never_overwrites(tmp_path):
     for suffix in (".wav", ".mid"):
         with place.writing(suffix) as file:
             file.write(b"new")
-    assert [path.name for path in place.publish(".wav", ".mid")] == ["a-3.wav", "a-3.mid"]
+    destination.publish(moves := place.moves([place.draft(".wav"), place.draft(".mid")]))
+    assert [path.name for path in moves.values()] == ["a-3.wav", "a-3.mid"]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a-2.wav", "a-3.mid", "a-3.wav", "a.mid"]
     assert (tmp_path / "a.mid").read_text() == "mine"

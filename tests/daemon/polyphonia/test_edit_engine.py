@@ -1,6 +1,5 @@
 """The whole engine on a tiny checkpoint."""
 
-import itertools
 import os
 from pathlib import Path
 
@@ -85,7 +84,7 @@ def test_a_long_silence_costs_nothing(editor, weights, calls):
 def test_windows_leave_no_seam(editor, weights, monkeypatch):
     """Each window is made to decode to its own number, so any seam is a jump."""
     monkeypatch.setattr(windows, "LONGEST", 320)
-    numbers = itertools.count(1.0)
+    numbers = iter([1.0, 3.0, 2.0, 4.0])  # every other one is painted first
     monkeypatch.setattr(Backbone, "decode", lambda self, z: torch.full((4 * z.shape[1], 64), next(numbers)))
     painted, vocoded = [], finishing.vocoded
     monkeypatch.setattr(finishing, "vocoded", lambda b, tape, plan: painted.append(tape[:]) or vocoded(b, tape, plan))
@@ -96,12 +95,13 @@ def test_windows_leave_no_seam(editor, weights, monkeypatch):
     assert 0 <= np.diff(level).min() <= np.diff(level).max() < 0.02
 
 
-def test_a_window_starts_on_the_last_ones_course(editor, weights, calls, monkeypatch):
+def test_a_window_is_held_to_both_its_neighbours(editor, weights, calls, monkeypatch):
     monkeypatch.setattr(windows, "LONGEST", 320)
     decoded = calls(Backbone, "decode")
-    parts(editor, weights, *mix_and_stem(5), output="mix")
-    (_, first), (_, second) = decoded
+    parts(editor, weights, *mix_and_stem(7), output="mix")
+    (_, first), (_, third), (_, second) = decoded
     torch.testing.assert_close(second[:, 0], first[:, -windows.OVERLAP // 4])
+    torch.testing.assert_close(second[:, -1], third[:, windows.OVERLAP // 4 - 1])
 
 
 def test_vocoding_by_windows_is_vocoding_whole_without_its_lag(weights):

@@ -1,28 +1,19 @@
 """Starting, stopping and dying, with real processes."""
 
+import os
 import socket
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
-from pathlib import Path
 
 import psutil
 import pytest
 
+from nexttake.bridge import VERSION
 from nexttake.bridge.client import Client
 from nexttake.bridge.errors import NexttakeError
-from nexttake.bridge.protocol import Continue, Done, Take
-from nexttake.daemon.research.bench import worker_of
-from nexttake.daemon.service.journal import Journal
-from support import command, eventually, run
-
-
-def gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
+from nexttake.bridge.protocol import Continue
+from nexttake.daemon.research.bench import own_daemon, worker_of
+from support import command, eventually, gone, run
 
 
 def test_clients_that_start_at_once_share_one_daemon(fresh, prompt):
@@ -49,16 +40,47 @@ def test_a_job_goes_on_after_a_restart(fresh, connect, prompt, how):
     assert len(list(prompt.parent.iterdir())) == 7
 
 
-def test_a_dead_worker_fails_its_job_and_is_replaced(fresh, connect, prompt):
+def test_a_job_survives_one_dead_worker_and_fails_with_a_second(fresh, connect, prompt):
     fresh.start()
     osc = connect(fresh)
     osc.send("continue", "long", prompt, 3600)
-    osc.until_playing()
     osc.send("continue", "next", prompt, 1)
-    worker_of(fresh).kill()
+    for _ in range(2):
+        osc.until_playing("listening")
+        osc.until_playing()
+        worker_of(fresh).kill()
     assert osc.until("error")[-1][:3] == ["error", "long", "failed"]
     assert osc.until("done", "error")[-1] == ["done", "next"]
+    assert "died (exit code -9) again" in osc.ask("job", "long")[-1][3]
     assert len(list(prompt.parent.iterdir())) == 3
+
+
+def test_a_hung_worker_is_replaced_and_none_outlives_the_daemon(base_settings, engine, connect, prompt):
+    with own_daemon(base_settings, hang_seconds=8) as client:
+        client.takes(Continue(id="warm", path=str(prompt), seconds=1))
+        osc, hung = connect(client), worker_of(client)
+        hung.suspend()
+        assert osc.ask("continue", "a", prompt, 1)[-1] == ["done", "a"]
+        assert gone(hung)
+        osc.send("edit", "b", prompt, "all", "violin")
+        osc.until("accepted")
+        daemon = psutil.Process(client.status().pid)
+        family = daemon.children()  # with an edit worker that is still loading
+        daemon.kill()
+        eventually(lambda: all(map(gone, family)), 10)
+        assert len(family) >= 2
+
+
+def test_stop_can_drain_the_queue(fresh, connect, prompt):
+    fresh.start()
+    osc = connect(fresh)
+    osc.send("continue", "a", prompt, 20)
+    osc.send("continue", "b", prompt, 1)
+    osc.send("stop", "drain", 1)
+    assert osc.ask("continue", "late", prompt, 1)[-1][:3] == ["error", "late", "busy"]
+    assert run(fresh.settings, "stop", "--drain").stdout == "Stopped.\n"
+    assert [osc.until("done", "error")[-1] for _ in "ab"] == [["done", "a"], ["done", "b"]]
+    assert fresh.status() is None
 
 
 def test_serve_ends_cleanly_on_a_signal(fresh):
@@ -88,23 +110,11 @@ def test_a_missing_device_is_named(fresh, prompt):
 def test_a_port_in_use_is_named(fresh):
     with socket.socket(type=socket.SOCK_DGRAM) as squatter:
         squatter.bind(("127.0.0.1", fresh.settings.port))
-        with pytest.raises(NexttakeError, match=r"^Cannot listen on UDP port .*another\.$"):
+        with pytest.raises(NexttakeError, match=rf"^Cannot listen on UDP port .*process {os.getpid()}.*another\.$"):
             fresh.start()
 
 
-def test_a_journal_of_format_1_opens_whole(tmp_path):
-    with closing(sqlite3.connect(tmp_path / "journal")) as db:
-        db.executescript(Path(__file__).with_name("journal-1.sql").read_text())
-    with closing(Journal(tmp_path / "journal")) as journal:
-        assert [entry.state for entry in journal.latest(9)] == ["done", "failed", "queued"]
-        take = Take(id="a", index=0, path="/music/a-take-1.wav", midi="/music/a-take-1.mid", seed=7)
-        assert journal.replies("a") == [take, Done(id="a")]
-        (waiting,) = journal.unfinished()
-    assert (waiting.request.key, waiting.request.seed, waiting.sender) == ("E major", 9, ("127.0.0.1", 9000))
-
-
-def test_a_newer_journal_is_left_alone(tmp_path):
-    with closing(sqlite3.connect(tmp_path / "journal")) as db:
-        db.execute("PRAGMA user_version = 99")
-    with pytest.raises(NexttakeError, match="newer nexttake"):
-        Journal(tmp_path / "journal")
+def test_a_daemon_of_another_version_is_named(daemon, monkeypatch):
+    monkeypatch.setattr("nexttake.bridge.client.VERSION", "9.0")
+    with pytest.raises(NexttakeError, match=f"is nexttake {VERSION}, and this is 9.0; run `nexttake stop`"):
+        daemon.start()

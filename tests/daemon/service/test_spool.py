@@ -23,9 +23,11 @@ def test_replies_that_nobody_collects_go(tmp_path, monkeypatch):
     folder = spool.Spool(tmp_path)
     folder.send(b"x", ("spool:gone", 0))
     assert len(list(tmp_path.glob("replies/gone.*"))) == 1
+    (tmp_path / "requests/half a request").touch()
     monkeypatch.setattr(spool, "KEEP", -1)
+    monkeypatch.setattr(spool, "TIDYING", 0)
     asyncio.run(run_briefly(folder))
-    assert not list(tmp_path.glob("replies/*"))
+    assert not list(tmp_path.glob("*/*"))
 
 
 async def run_briefly(folder):

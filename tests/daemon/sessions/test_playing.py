@@ -14,6 +14,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from pythonosc.osc_message_builder import build_msg
 
 from nexttake.bridge.client import new_id
 from nexttake.bridge.errors import NexttakeError
@@ -25,12 +26,13 @@ from nexttake.daemon.audio.speaker import Speaker
 from nexttake.daemon.pco_mamba import live, room, sound
 from nexttake.daemon.pco_mamba.steering import Steering
 from nexttake.daemon.research import bench_live
+from nexttake.daemon.research.bench import worker_of
 from nexttake.daemon.sessions.duet import Duet
 from nexttake.daemon.sessions.player import Player
 from nexttake.daemon.sessions.ports import Ports
 from nexttake.daemon.sessions.session import Session
 from nexttake.daemon.sessions.store import Store
-from support import PHRASE, RATE, decibels, eventually, play, read
+from support import LONG, PHRASE, RATE, decibels, eventually, no_room, play, read
 
 
 def needs(program):
@@ -103,6 +105,52 @@ def test_playing_leaves_a_take_and_the_session_goes_on(jack, connect, prompt):
     assert len(sent) > 20
     assert dict(sent) == dict.fromkeys(dict(sent), 0)  # none hangs
     assert osc.ask(f"{name}/next", new_id(), 1)[-1][0] == "done"
+
+
+@pytest.mark.parametrize("blow", ["kill", "full disk"])
+def test_what_was_played_outlasts_its_worker_and_its_disk(jack, connect, prompt, blow):
+    osc = connect(jack)
+    start(osc, prompt)
+    worker = worker_of(jack, "live")
+    time.sleep(1)
+    with no_room(worker, 600_000):
+        if blow == "kill":
+            worker.kill()
+        *_, take, error = osc.until("done", "error")
+    assert (take[0], error[2]) == ("take", "failed")
+    assert len(audio := read(take[3])[0]) > 0.7 * RATE
+    assert decibels(audio) == pytest.approx(decibels(PHRASE), abs=8)
+
+
+def test_a_flood_leaves_the_daemon_answering_and_the_session_playing(jack, connect, prompt):
+    osc, seconds = connect(jack), 10 if LONG else 3
+    name, flooders, pinger = start(osc, prompt), [connect(jack) for _ in range(5)], connect(jack)
+    kinds = [
+        (f"{name}/temperature", 0.9),
+        ("status",),
+        ("nonsense", 1),
+        ("continue", "x", "/none.wav", 1),
+        ("job", "y"),
+    ]
+    packets = [build_msg(f"/nexttake/{kind}", values).dgram for kind, *values in kinds]
+    before, began, waits = until_stage(osc, "playing"), time.monotonic(), []
+    for tick in range(100 * seconds):
+        for flooder, packet in 10 * list(zip(flooders, packets, strict=True)):
+            flooder.link.sendto(packet, flooder.daemon)
+        if not tick % 20:
+            sent = time.monotonic()
+            pinger.send("ping")
+            waits.append(pinger.receive() and time.monotonic() - sent)
+        time.sleep(max(began + tick / 100 - time.monotonic(), 0))
+    lasted = time.monotonic() - began
+    osc.send(f"{name}/stop")
+    *replies, done = osc.until("done", "error")
+    first, *_, last = (reply[reply.index("underruns") + 1] for reply in [before, *replies] if "underruns" in reply)
+    print(
+        f"\n{5000 * seconds / lasted:.0f} packets a second: longest ping {max(waits):.3f} s, {last - first} underruns"
+    )
+    assert done[0] == "done"
+    assert last == first or not LONG  # a shared test machine has underruns of its own
 
 
 def test_a_live_downbeat_is_placed_by_what_was_audible(engine):

@@ -197,8 +197,7 @@ def test_a_damaged_session_opens_or_is_named(tmp_path_factory, suffix, at, junk)
     try:
         store = Store(folder)
         outcome = (
-            len(store.notes(record := store.open("étude")))
-            + snapshot.decoded(store.state_file(record.steps[0]))[0].rate
+            len(store.notes(record := store.open("étude"))) + snapshot.decoded(store.state(record.steps[0]))[0].rate
         )
     except NexttakeError as error:
         outcome = error.message

@@ -50,9 +50,9 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(path.read_text("utf-8-sig"))
     except UnicodeDecodeError:
         raise NexttakeError(f"{path} is not UTF-8 text; save it again as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise NexttakeError(
-            f'{path} is not valid TOML: {error}; write lines such as name = "text" or name = 0.5.'
+            f'{path} is not valid TOML: {str(error)[:200]}; write lines such as name = "text" or name = 0.5.'
         ) from None
     except OSError as error:
         raise NexttakeError(f"Cannot read {path} ({error.strerror}); check its permissions.") from None

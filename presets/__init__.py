@@ -9,6 +9,7 @@ from nexttake.bridge.protocol import PRESET_OPTIONS, Preset
 from nexttake.bridge.settings import read_toml
 
 SHIPPED = Path(__file__).parent
+LONGEST_DESCRIPTION = 500
 
 
 def _files(own: Path) -> dict[str, Path]:
@@ -27,7 +28,7 @@ def _read(path: Path, request: str) -> tuple[str, dict[str, Any]]:
     values = read_toml(path)
     if request not in (suited := _requests(values)):
         raise NexttakeError(f"The preset {path.stem} is for {suited[0]}, not {request}; choose another.")
-    description = str(values.pop("description", ""))
+    description = str(values.pop("description", ""))[:LONGEST_DESCRIPTION]
     return description, PRESET_OPTIONS[request].checked(values, f" in {path}").model_dump(exclude_unset=True)
 
 

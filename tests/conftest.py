@@ -11,7 +11,7 @@ import torch
 from checkpoints import write_audioldm2, write_demucs
 from nexttake.bridge.settings import Settings
 from nexttake.daemon.pco_mamba.engine import Engine
-from nexttake.daemon.research.bench import own_daemon
+from nexttake.daemon.research.rig import own_daemon
 from support import PHRASE, RATE, Osc, mix_and_stem
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

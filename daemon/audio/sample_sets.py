@@ -12,20 +12,18 @@ import numpy as np
 import soundfile
 
 from nexttake.bridge.errors import NexttakeError
+from nexttake.daemon.audio import sfz
 from nexttake.daemon.audio.arrays import Floats, downmix_weights, padded
 from nexttake.daemon.audio.notes import KEYS, LOWEST_KEY
 from nexttake.daemon.audio.region import open_region
 from nexttake.daemon.audio.resample import resample
 from nexttake.daemon.pco_mamba import shelf
 
-RATE, SECONDS, MOST_LAYERS, FEWEST_KEYS, MOST_INCLUDES = 44_100, 6, 5, 4, 5000
-DEEPEST_INCLUDE = 16
+RATE, SECONDS, MOST_LAYERS, FEWEST_KEYS = 44_100, 6, 5, 4
 SUFFIXES = {".wav", ".flac", ".ogg", ".aif", ".aiff", ".mp3"}
 DYNAMICS = {"ppp": 20, "pp": 33, "p": 49, "mp": 64, "mf": 80, "f": 96, "ff": 112, "fff": 126}
 NOTE_NAME = r"([A-Ga-g])([#sb]?)(-1|\d)"
 NSYNTH = re.compile(r"keyboard_acoustic_(\d+)-(\d{3})-(\d{3})")
-SCOPES = ("control", "global", "master", "group", "region")
-TOKEN = re.compile(r"<(\w+)>|(\w+)=(.*?)(?=\s+\w+=|\s*<|\s*$)")
 
 
 class Sample(NamedTuple):
@@ -42,42 +40,11 @@ def _pitch(text: str) -> int:
     return int(text)
 
 
-def _sfz_lines(path: Path, root: Path, defines: dict[str, str], included: list[Path], depth: int = 0) -> Iterator[str]:
-    included.append(path)
-    if len(included) > MOST_INCLUDES or depth > DEEPEST_INCLUDE:
-        raise ValueError("it includes itself")
-    for line in re.sub(r"/\*.*?\*/|//[^\n]*", "", path.read_text("utf-8-sig", "replace"), flags=re.DOTALL).splitlines():
-        if define := re.match(r"\s*#define\s+(\$\w+)\s+(\S+)", line):
-            defines[define[1]] = define[2]
-            continue
-        for name in sorted(defines, key=len, reverse=True):
-            line = line.replace(name, defines[name])
-        for i, part in enumerate(re.split(r'#include\s+"(.*?)"', line)):
-            yield from (
-                _sfz_lines(root / part.replace("\\", "/"), root, defines, included, depth + 1) if i % 2 else [part]
-            )
-
-
-def _sfz_regions(path: Path) -> Iterator[dict[str, str]]:
-    scopes: dict[str, dict[str, str]] = defaultdict(dict)
-    current = ""
-    for line in [*_sfz_lines(path, path.parent, {}, []), "<end>"]:
-        for header, opcode, value in TOKEN.findall(line):
-            if not header:
-                scopes[current][opcode] = value
-                continue
-            if current == "region":
-                yield {opcode: value for scope in SCOPES for opcode, value in scopes[scope].items()}
-            for scope in SCOPES[SCOPES.index(header) :] if header in SCOPES[1:] else ():
-                scopes[scope] = {}
-            current = header
-
-
 def from_sfz(path: Path) -> Iterator[Sample]:
     """The struck notes, with the pedal up."""
     try:
-        for region in _sfz_regions(path):
-            pedalled = int(region.get("locc64", 0)) > 0 or any(opcode.startswith("on_") for opcode in region)
+        for region in sfz.regions(path):
+            pedalled = int(region.get("locc64", 0)) > 0 or "on" in region
             if region.get("trigger", "attack") == "attack" and not pedalled and region.get("sample", "*")[:1] != "*":
                 file = (region.get("default_path", "") + region["sample"]).replace("\\", "/")
                 velocity = (int(region.get("lovel", 1)) + int(region.get("hivel", 127))) // 2

@@ -61,6 +61,8 @@ class Node:
 
     def __init__(self) -> None:
         self._folder, self._store = _scratch(), DaemonsStore()
+        self._pipe: Any
+        self._theirs: Any
         self._pipe, self._theirs = multiprocessing.Pipe()
 
     def start(self, lane: str, threads: int) -> tuple[str, str]:

@@ -1,6 +1,7 @@
 """`nexttake bench --only cluster`: Ray nodes on loopback, each held to one core."""
 
 import os
+import secrets
 import statistics
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,21 +17,28 @@ from nexttake.bridge.client import Client, new_id
 from nexttake.bridge.protocol import Continue, Edit
 from nexttake.bridge.settings import Settings
 from nexttake.daemon import DEMO_PHRASE
-from nexttake.daemon.research.bench import own_daemon, timed, workers_of
+from nexttake.daemon.research.rig import own_daemon, timed, workers_of
 
 EDIT_SECONDS, EDIT_STEPS, SMALL_JOBS = 70, 8, 30
+TOKEN = secrets.token_hex()  # Ray reads it once in a process
 
 
 @contextmanager
 def local_cluster(count: int) -> Iterator[tuple[str, list[psutil.Process]]]:
     """Its address, and the process of each node that does work."""
     shared = {"object_store_memory": 200 * 2**20, "node_ip_address": "127.0.0.1"}
-    cluster = Cluster(True, head_node_args=shared | {"num_cpus": 0, "include_dashboard": False})
-    try:
-        nodes = [cluster.add_node(num_cpus=1, **shared) for _ in range(count)]
-        yield cluster.address, [psutil.Process(node.all_processes["raylet"][0].process.pid) for node in nodes]
-    finally:
-        cluster.shutdown()
+    closed = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    with (
+        mock.patch.dict(os.environ, closed, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=TOKEN),
+        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),  # or loopback is swapped for the LAN
+        mock.patch("ray._private.node.Node.start_api_server"),  # it asks cloud metadata hosts, even with statistics off
+    ):
+        cluster = Cluster(True, head_node_args=shared | {"num_cpus": 0, "no_monitor": True})
+        try:
+            nodes = [cluster.add_node(num_cpus=1, **shared) for _ in range(count)]
+            yield cluster.address, [psutil.Process(node.all_processes["raylet"][0].process.pid) for node in nodes]
+        finally:
+            cluster.shutdown()
 
 
 def _small_job(client: Client) -> float:
@@ -55,14 +63,8 @@ def report(settings: Settings, rounds: int) -> Iterator[str]:
     edits = []
     for count in (1, 2):
         with local_cluster(count) as (address, _), own_daemon(settings, cluster=address) as client:
-            while (
-                len(
-                    [worker for worker in workers_of(client, "edit") if worker["state"] == "idle"]
-                    if client.status()
-                    else []
-                )
-                < count
-            ):
+            _edit(client, 0)
+            while [worker["state"] for worker in workers_of(client, "edit")] != count * ["idle"]:
                 _edit(client, 0)
             edits.append(statistics.median(_edit(client, seed + 1) for seed in range(rounds)))
             yield f"{EDIT_SECONDS} s edit, {count} of the nodes: {edits[-1]:.1f} s, speed-up {edits[0] / edits[-1]:.2f}"

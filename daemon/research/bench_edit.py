@@ -16,8 +16,8 @@ from nexttake.daemon.polyphonia.attention import Conditioning, Guide
 from nexttake.daemon.polyphonia.layers import fastest_dtype
 from nexttake.daemon.polyphonia.sampler import Method, Sampler, Step, ddim_steps
 from nexttake.daemon.polyphonia.unet import UNet
-from nexttake.daemon.research.bench import ratio, spread, timed
 from nexttake.daemon.research.literal import Literal
+from nexttake.daemon.research.rig import ratio, spread, timed
 from nexttake.daemon.service.devices import chosen
 
 FRAMES, TOKENS, CPU_STEPS, GPU_STEPS = 1024, 24, 3, 20

@@ -12,7 +12,7 @@ from nexttake.bridge.client import Client, new_id
 from nexttake.bridge.protocol import Progress
 from nexttake.bridge.settings import Settings
 from nexttake.daemon import DEMO_PHRASE
-from nexttake.daemon.research.bench import own_daemon, worker_of
+from nexttake.daemon.research.rig import own_daemon, worker_of
 
 TRIALS, SESSIONS, SECONDS = 8, 8, 5  # each a round
 LONGEST_REST = 1.1  # of the built-in phrase: after this, a takeover starts at once

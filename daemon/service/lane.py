@@ -16,6 +16,7 @@ from nexttake.daemon.service.links import Site
 from nexttake.daemon.service.worker import GRACE
 
 MOST_FALSE_STARTS = 5  # deaths in a row while loading, after which a waiting job fails
+REST = 10  # seconds
 log = logging.getLogger(__name__)
 
 
@@ -25,6 +26,7 @@ class Lane(ABC):
         self.hands: dict[str, Hand] = {}  # by place
         self.device: str | None = None
         self._unusable: set[str] = set()
+        self._resting: dict[str, float] = {}  # by place, seconds left
         self._false_starts = 0
         self._stopping = False
 
@@ -56,7 +58,9 @@ class Lane(ABC):
         return sum(len(hand.jobs) for hand in self.hands.values())
 
     def places(self) -> list[str]:
-        return [place for place in self._site.places(self.name) if place not in self._unusable]
+        """A cluster goes on listing a lost node for a while, so one where no worker could start gives way."""
+        usable = [place for place in self._site.places(self.name) if place not in self._unusable]
+        return [place for place in usable if place not in self._resting] or usable
 
     def hand_at(self, place: str) -> Hand:
         if place not in self.hands:
@@ -78,6 +82,7 @@ class Lane(ABC):
             self._fail_waiting(job, messages.cancelled())
 
     def tick(self, seconds: float) -> None:
+        self._resting = {place: left - seconds for place, left in self._resting.items() if left > seconds}
         for hand in self.hands.values():
             hand.silent += seconds
             if not hand.is_idle and hand.silent > (GRACE if hand.leaving else self._settings.hang_seconds):
@@ -163,7 +168,8 @@ class Lane(ABC):
                 doomed = self.waiting()
                 self._unusable.clear()
         else:
-            self._false_starts += 1
+            self._resting[hand.place] = REST
+            self._false_starts += not any(other.ready for other in self.hands.values())
             if self._false_starts >= MOST_FALSE_STARTS:
                 doomed, self._false_starts = self.waiting()[:1], 0
         if fault or not self._false_starts:

@@ -160,5 +160,5 @@ class LiveLane(Lane):
     def _could_not_load(self, hand: Hand, cause: str) -> None:
         """Gestures would otherwise start worker after worker."""
         super()._could_not_load(hand, cause)
-        if not self._false_starts and not self.waiting():
+        if not (self._false_starts or self.hands or self.waiting()):
             self.seats = {key: seat for key, seat in self.seats.items() if seat.hand}

@@ -40,11 +40,11 @@ class Spool:
                 if time.monotonic() > tidied + TIDYING:
                     tidied = time.monotonic()
                     self._tidy()
-                for name, packet in self._collect():
+                for name, packet in self.collect():
                     loop.call_soon(receive, packet, (HOST_PREFIX + name, 0))
             await asyncio.sleep(POLL)
 
-    def _collect(self) -> Iterator[tuple[str, bytes]]:
+    def collect(self) -> Iterator[tuple[str, bytes]]:
         with os.scandir(self._requests) as entries:
             names = [NAME.fullmatch(entry.name) for entry in entries if entry.is_file(follow_symlinks=False)]
         for name in sorted(filter(None, names), key=lambda name: name[0])[:AT_ONCE]:

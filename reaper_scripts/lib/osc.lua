@@ -40,7 +40,7 @@ end
 -- The key value pairs that follow so many arguments.
 function osc.pairs(message, arguments)
   local found = {}
-  for i = arguments + 1, #message - 1, 2 do found[message[i]] = message[i + 1] end
+  for i = arguments + 1, #message - 1, 2 do found[tostring(message[i])] = message[i + 1] end
   return found
 end
 

@@ -13,7 +13,7 @@ from nexttake.bridge.client import new_id
 from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.protocol import Continue, Edit, Listen, Next, Progress
 from nexttake.daemon.pco_mamba import shelf
-from nexttake.daemon.research.bench import own_daemon, workers_of
+from nexttake.daemon.research.rig import own_daemon, workers_of
 from support import RATE, eventually, gone, mix_and_stem, read
 
 local_cluster = pytest.importorskip("nexttake.daemon.research.bench_cluster").local_cluster
@@ -57,7 +57,8 @@ def test_jobs_and_sessions_outlive_a_node(daemon, base_settings, prompt, tmp_pat
         doomed = next(node for node in nodes if live["pid"] in [child.pid for child in node.children(recursive=True)])
         for process in [*doomed.children(recursive=True), doomed]:
             process.kill()
-        same(client.takes(edit), daemon.takes(edit))
+        # Half precision rounds by the number of threads, so the undisturbed edit runs on a node too.
+        same(client.takes(edit), client.takes(edit.model_copy(update={"id": new_id()})))
         same(client.takes(steps[2]), daemon.takes(steps[2]))
         (moved,) = workers_of(client, "live")
         assert moved["place"] != live["place"]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nexttake.daemon.audio.notes import notes_of
-from nexttake.daemon.research import bench
+from nexttake.daemon.research import bench_continue
 from nexttake.daemon.research.joins import join
 from nexttake.daemon.research.musical import distance, figure_share, longest_repeat
 from support import PHRASE, RATE
@@ -30,7 +30,7 @@ def test_musical_measures():
 
 def test_the_benchmark_runs(base_settings, monkeypatch):
     for name, seconds in {"PROMPT_SECONDS": 2, "TAKE_SECONDS": 2, "LONG_SECONDS": 4}.items():
-        monkeypatch.setattr(bench, name, seconds)
-    lines = list(bench.report(base_settings, None, 1))
+        monkeypatch.setattr(bench_continue, name, seconds)
+    lines = list(bench_continue.report(base_settings, 1))
     assert float(lines[3].split()[1]) > 0
     assert sum("MB" in line for line in lines) == 2

@@ -13,7 +13,7 @@ from nexttake.bridge.protocol import Continue, Edit, Progress
 from nexttake.bridge.settings import Settings
 from nexttake.daemon.audio import wav
 from nexttake.daemon.audio.resample import resample
-from nexttake.daemon.research.bench import own_daemon
+from nexttake.daemon.research.rig import own_daemon
 from support import RATE, SHARED, decibels, mix_and_stem, needs_shared, read, run
 
 REAL_MIX = os.environ.get("REAL_EDIT_MIX")

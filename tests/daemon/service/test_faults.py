@@ -33,7 +33,7 @@ from nexttake.bridge.protocol import (
 from nexttake.daemon.audio import midi
 from nexttake.daemon.audio.destination import publish
 from nexttake.daemon.audio.notes import notes_of
-from nexttake.daemon.research.bench import own_daemon, worker_of, workers_of
+from nexttake.daemon.research.rig import own_daemon, worker_of, workers_of
 from nexttake.daemon.service.journal import Journal
 from nexttake.daemon.service.ledger import Ledger
 from nexttake.daemon.service.work import FILE_KEYS

@@ -12,7 +12,7 @@ from nexttake.bridge import VERSION
 from nexttake.bridge.client import Client
 from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.protocol import Continue
-from nexttake.daemon.research.bench import own_daemon, worker_of
+from nexttake.daemon.research.rig import own_daemon, worker_of
 from support import command, eventually, gone, run
 
 

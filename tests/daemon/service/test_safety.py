@@ -20,7 +20,7 @@ from nexttake.bridge.client import Client, new_id
 from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.settings import Settings
 from nexttake.daemon.audio import midi, wav
-from nexttake.daemon.research.bench import own_daemon, worker_of
+from nexttake.daemon.research.rig import own_daemon, worker_of
 from nexttake.daemon.service.live_lane import MOST_SESSIONS
 from nexttake.daemon.service.reception import BURST
 from support import Osc, eventually, run

@@ -26,7 +26,7 @@ from nexttake.daemon.audio.speaker import Speaker
 from nexttake.daemon.pco_mamba import live, room, sound
 from nexttake.daemon.pco_mamba.steering import Steering
 from nexttake.daemon.research import bench_live
-from nexttake.daemon.research.bench import worker_of
+from nexttake.daemon.research.rig import worker_of
 from nexttake.daemon.sessions.duet import Duet
 from nexttake.daemon.sessions.player import Player
 from nexttake.daemon.sessions.ports import Ports

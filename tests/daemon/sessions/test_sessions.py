@@ -1,16 +1,12 @@
 """Sessions without a loudspeaker, over real UDP."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
-from hypothesis import given
-from hypothesis import strategies as st
 
 from nexttake.bridge.client import new_id
-from nexttake.bridge.errors import NexttakeError
 from nexttake.daemon.audio import midi, wav
 from nexttake.daemon.audio.notes import notes_of
 from nexttake.daemon.sessions import snapshot
@@ -187,18 +183,3 @@ def test_a_session_of_format_1_opens_whole(engine):
     audio, notes, _ = play(engine, session.stream(), 10 * RATE)
     assert decibels(audio) == pytest.approx(decibels(PHRASE), abs=5)
     assert len(notes) == pytest.approx(30, rel=0.4)
-
-
-@given(st.sampled_from([".json", ".safetensors"]), st.integers(0, 400), st.binary(min_size=1, max_size=2))
-def test_a_damaged_session_opens_or_is_named(tmp_path_factory, suffix, at, junk):
-    folder = shutil.copytree(FORMAT_1, tmp_path_factory.getbasetemp() / "damaged", dirs_exist_ok=True)
-    (path,) = folder.glob(f"*{suffix}")
-    path.write_bytes(path.read_bytes()[:at] + junk + path.read_bytes()[at + len(junk) :])
-    try:
-        store = Store(folder)
-        outcome = (
-            len(store.notes(record := store.open("étude"))) + snapshot.decoded(store.state(record.steps[0]))[0].rate
-        )
-    except NexttakeError as error:
-        outcome = error.message
-    assert isinstance(outcome, int) or "damaged" in outcome or "newer" in outcome

@@ -1,0 +1,71 @@
+"""What the benchmarks share: a daemon of their own, clocks and gauges."""
+
+import json
+import socket
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from nexttake.bridge import osc
+from nexttake.bridge.client import Client
+from nexttake.bridge.protocol import Job
+from nexttake.bridge.settings import Settings
+
+
+def free_port() -> int:
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        probe.bind((osc.HOST, 0))
+        return int(probe.getsockname()[1])
+
+
+@contextmanager
+def own_daemon(settings: Settings, **changes: Any) -> Iterator[Client]:
+    """In a scratch home, so that the user's daemon and journal are left alone."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
+        client = Client(settings.model_copy(update={"home": Path(home), "port": free_port()} | changes))
+        try:
+            yield client
+        finally:
+            client.stop()
+
+
+def workers_of(client: Client, lane: str) -> list[dict[str, Any]]:
+    state = client.status(details=True)
+    assert state
+    return [worker for worker in json.loads(state.details or "")["workers"] if worker["lane"] == lane]
+
+
+def worker_of(client: Client, lane: str = "piano") -> psutil.Process:
+    return psutil.Process(workers_of(client, lane)[0]["pid"])
+
+
+def timed(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def peak_memory(client: Client, job: Job, lane: str = "piano") -> int:
+    """The worker's largest resident size in bytes, sampled every 2 ms while the job runs."""
+    worker, peak = worker_of(client, lane), 0
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(client.takes, job)
+        while not wait([running], 0.002).done:
+            peak = max(peak, worker.memory_info().rss)
+        running.result()
+    return peak
+
+
+def ratio(theirs: list[float], ours: list[float]) -> str:
+    return f"{statistics.median(a / b for a, b in zip(theirs, ours, strict=True)):6.1f} times faster"
+
+
+def spread(seconds: list[float]) -> str:
+    return f"{statistics.median(seconds):6.2f} s  ({min(seconds):.2f} to {max(seconds):.2f})"

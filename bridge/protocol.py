@@ -223,6 +223,9 @@ class Controls(Checked):
     piano: Annotated[Name, BeforeValidator(_folded)] | None = Field(
         None, description="One of `nexttake pianos`; by default, the nearest to the prompt."
     )
+    composer: Annotated[Name, BeforeValidator(_folded)] | None = Field(
+        None, description="One that you have taught with `nexttake train composer --name`."
+    )
     room: float = Field(0, ge=-40, le=20, description="Decibels more reverberation than the prompt has.")
     ending: float | None = Field(
         None, ge=1, le=120, description="Wind down to a last chord over the take's last, or the next, so many seconds."

@@ -39,7 +39,7 @@ def _items(value: Any) -> Any:
 
 
 def _as_variable(value: Any) -> str:
-    return os.pathsep.join(map(str, value)) if isinstance(value, tuple) else str(value)
+    return os.pathsep.join(map(str, value)) if isinstance(value, tuple) else "" if value is None else str(value)
 
 
 Weights = Annotated[str, AfterValidator(_hub_id_or_folder)]
@@ -83,6 +83,7 @@ class Settings(BaseSettings):
     edit_model: Weights = ""
     demucs_model: Weights = ""
     unmix_model: Weights = ""
+    piano_weights: Folder | None = None
     idle_minutes: float = Field(15, gt=0)
     hang_seconds: float = Field(300, ge=1)
     keep_jobs: int = Field(100_000, ge=100)
@@ -132,6 +133,10 @@ class Settings(BaseSettings):
     @property
     def pianos(self) -> Path:
         return self.home / "pianos"
+
+    @property
+    def composers(self) -> Path:
+        return self.home / "composers"
 
     @property
     def sessions(self) -> Path:

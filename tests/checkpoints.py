@@ -7,7 +7,14 @@ from demucs.htdemucs import HTDemucs
 from diffusers import AudioLDM2ProjectionModel, AudioLDM2UNet2DConditionModel, AutoencoderKL, DDIMScheduler
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
-from transformers import AutoConfig, AutoModel, PreTrainedTokenizerFast, SpeechT5HifiGan, SpeechT5HifiGanConfig
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    ClapFeatureExtractor,
+    PreTrainedTokenizerFast,
+    SpeechT5HifiGan,
+    SpeechT5HifiGanConfig,
+)
 from transformers import T5EncoderModel as T5
 
 from nexttake.daemon.research.bench_edit import SCHEDULE, UNET
@@ -61,6 +68,16 @@ def write_audioldm2(folder):
             torch.nn.init.kaiming_normal_(weight, a=1)  # the default makes it all but silent
     for name, part in parts.items():
         part.save_pretrained(folder / name)
+    return folder
+
+
+def write_clap(folder):
+    torch.manual_seed(0)
+    text = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1}
+    audio = {"depths": [1] * 4, "hidden_size": 32, "num_attention_heads": [1] * 4, "patch_embeds_hidden_size": 4}
+    config = AutoConfig.for_model("clap", text_config=text | {"vocab_size": 64}, audio_config=audio, projection_dim=4)
+    for part in (AutoModel.from_config(config), ClapFeatureExtractor(truncation="rand_trunc"), tokenizer()):
+        part.save_pretrained(folder)
     return folder
 
 

@@ -170,13 +170,15 @@ def test_any_preset_is_listed_in_a_datagram(folder, text):
 
 @thorough
 @given(st.sampled_from([".json", ".safetensors"]), st.data())
-def test_a_damaged_session_opens_or_is_named(folder, suffix, data):
+def test_a_damaged_session_opens_or_is_named(engine, folder, suffix, data):
     shutil.copytree(ROOT / "tests/daemon/sessions/format-1", folder / "sessions", dirs_exist_ok=True)
     (path,) = (folder / "sessions").glob(f"*{suffix}")
     path.write_bytes(data.draw(damaged(st.just(path.read_bytes()[:2000]))) + path.read_bytes()[2000:])
     try:
         record = (store := Store(folder / "sessions")).open("étude")
-        outcome = len(store.notes(record)) + sum(snapshot.decoded(store.state(step))[0].rate for step in record.steps)
+        outcome = len(store.notes(record)) + sum(
+            snapshot.decoded(engine, store.state(step))[0].rate for step in record.steps
+        )
     except NexttakeError as error:
         outcome = error.message
     assert isinstance(outcome, int) or "damaged" in outcome or "newer" in outcome

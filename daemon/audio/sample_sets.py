@@ -107,10 +107,7 @@ def _convert(sample: Sample, folder: Path) -> None:
 
 def add(source: Path, name: str, own: Path) -> list[str]:
     """Returns the new pianos' names. Each appears whole or not at all."""
-    pianos = {
-        key: _thinned(samples)
-        for key, samples in find(source, re.sub(r"\W+", "-", name.lower()).strip("-")[:64]).items()
-    }
+    pianos = {key: _thinned(samples) for key, samples in find(source, shelf.folder_name(name)).items()}
     pianos = {
         key: samples for key, samples in pianos.items() if len({sample.pitch for sample in samples}) >= FEWEST_KEYS
     }

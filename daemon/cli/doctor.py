@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import click
@@ -35,14 +36,10 @@ def _device(settings: Settings) -> str:
 
 
 def _piano_weights(settings: Settings) -> str:
-    from safetensors import SafetensorError
-
     from nexttake.daemon.pco_mamba.networks import composer, listener, performer, trained
 
-    try:
-        networks = trained(listener.Listener), trained(composer.Composer), trained(performer.Performer)
-    except (OSError, SafetensorError, RuntimeError):
-        raise NexttakeError("They are missing or damaged; install nexttake again.") from None
+    kinds: list[Any] = [listener.Listener, composer.Composer, performer.Performer]
+    networks = [trained(kind, settings.piano_weights) for kind in kinds]
     return f"{sum(weight.numel() for network in networks for weight in network.parameters()):,} loaded"
 
 

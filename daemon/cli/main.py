@@ -9,14 +9,16 @@ from nexttake.bridge import VERSION
 from nexttake.bridge.errors import NexttakeError, from_os
 from nexttake.daemon.cli import (
     autostart,
+    benching,
     doctor,
+    evaluating,
     making,
     managing,
     pianos,
     playing,
     reaper,
-    research,
     sessions,
+    training,
     watching,
     weights,
 )
@@ -33,7 +35,9 @@ def nexttake() -> None:
 for command in [
     *making.COMMANDS,
     *managing.COMMANDS,
-    *research.COMMANDS,
+    benching.bench,
+    training.train,
+    evaluating.evaluate,
     weights.manage_models,
     reaper.install_reaper,
     autostart.install_service,

@@ -17,7 +17,7 @@ from nexttake.bridge.settings import Settings
 from nexttake.daemon import DEMO_PHRASE
 from nexttake.daemon.cli.making import full_path
 from nexttake.daemon.cli.options import request_flags, with_settings
-from nexttake.daemon.pco_mamba.shelf import check_piano
+from nexttake.daemon.pco_mamba.shelf import check_composer, check_piano
 
 STEPS = {"t": ("temperature", 0.05), "d": ("density", 1), "l": ("loudness", 4), "r": ("register", 3), "o": ("room", 3)}
 HELP = "t d l r o: lower the temperature, density, loudness, register, room; capitals raise\r\n"
@@ -95,7 +95,9 @@ def play(settings: Settings, prompt: str | None, name: str | None, **flags: Any)
     name, terminal = name or f"play-{new_id()}", sys.stdin.isatty() and sys.stderr.isatty()
     given |= {"out": str(full_path(given["out"]))} if "out" in given else {}
     job = Play.checked(given | {"id": new_id(), "session": name, "notes": int(terminal)})
-    check_piano(SessionControls.checked(controls).piano, settings.pianos)  # a control gets no answer to wait for
+    wanted = SessionControls.checked(controls)  # here, since a control gets no answer to wait for
+    check_piano(wanted.piano, settings.pianos)
+    check_composer(wanted.composer, settings.composers)
     client, record = Client(settings), Store(settings.sessions).find(name)
     console = Console(client, name, record.controls if record else SessionControls())
     client.start()

@@ -29,12 +29,12 @@ class ActorLink:
         self._facts: dict[str, int] = {}
         self._works: dict[str, Work] = {}  # as the daemon sees them
         self._faults: dict[str, NexttakeError] = {}
-        self._pianos: dict[str, int] = {}
+        self._shelved: dict[Path, int] = {}
         self._end = "it quit"
 
     def send(self, order: object) -> None:
         if self._lane != "edit":
-            self._send_pianos()
+            self._send_shelves()
         if isinstance(order, Work):
             self._works[order.request.id] = order
             order = self._moved(order)
@@ -86,13 +86,15 @@ class ActorLink:
             while chunk := file.read(CHUNK):
                 self._call("append", str(there), chunk)
 
-    def _send_pianos(self) -> None:
-        own = {path.name: path.stat().st_mtime_ns for path in self._settings.pianos.glob("[!.]*")}
-        for name in {name for name, _ in own.items() ^ self._pianos.items()}:
-            self._call("clear", str(there := self._scratch / self._settings.pianos.name / name))
-            for sample in shelf.samples(self._settings.pianos / name):
-                self._upload(sample, there / sample.name)
-        self._pianos = own
+    def _send_shelves(self) -> None:
+        """The user's pianos and composers, as far as they have changed."""
+        folders = [*self._settings.pianos.glob("[!.]*"), *shelf.composers(self._settings.composers).values()]
+        own = {folder: folder.stat().st_mtime_ns for folder in folders}
+        for folder in {folder for folder, _ in own.items() ^ self._shelved.items()}:
+            self._call("clear", str(there := self._scratch / folder.parent.name / folder.name))
+            for path in [*shelf.samples(folder), *folder.glob("composer.safetensors")]:
+                self._upload(path, there / path.name)
+        self._shelved = own
 
     def _folder(self, work: Work) -> PurePosixPath:
         return self._scratch / work.destination.attempt

@@ -9,29 +9,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nexttake.daemon.audio.arrays import Flags, Floats, Ints
+from nexttake.daemon.audio.arrays import Flags, Floats
 from nexttake.daemon.audio.notes import KEYS, LOWEST_KEY, Notes
+from nexttake.daemon.pco_mamba import grid
 from nexttake.daemon.pco_mamba.networks.composer import LENGTHS, TICK, VELOCITIES, WAITS
+from nexttake.daemon.pco_mamba.ruts import Ruts
 from nexttake.daemon.pco_mamba.steering import Steering
 
 RECENT_SECONDS, RECENT_NOTES = 30, 48  # the manner is that of the prompt's end: whichever of these is longer
 LONGEST_REST = 3.0  # seconds of a pause that count against the density
 BRISK = 8  # notes a second above which the pace is held in notes, not in seconds
 CHORD = 3  # ticks within which notes sound together
-MEMORY = 2048  # notes searched for a repeat
-FREE_REPEAT = 14  # notes that may be repeated before the next one is discouraged
 CLASS_OF_KEY = (np.arange(KEYS) + LOWEST_KEY) % 12
 RELATED = np.array([3, 0, 1, 1, 1, 2, 0, 2, 1, 1, 1, 0]) / 13  # what one pitch class suggests of the others
 SPREAD = np.exp(-0.5 * ((np.arange(KEYS)[:, None] - np.arange(KEYS)) / 4) ** 2)
 SPREAD /= SPREAD.sum(1, keepdims=True)  # row k: the register around key k
+OCTAVES = np.arange(KEYS) / 12
+FREE_DRIFT = 0.3  # octaves
 LOG_LENGTHS = np.log(LENGTHS * TICK)
 
 # How hard each rule pulls, in nats for a unit of difference. Chosen on the validation pieces, so that takes stray a
 # little less than the true continuations do, without becoming less likely under the composer.
-PACE, HASTE = 0.2, 1.2  # the first alone would overshoot, in bursts and rests
-TEXTURE, ARTICULATION, TOUCH = 2.0, 0.4, 1 / 120
-KEY_LEAN, KEY_PULL, REGISTER_LEAN, REGISTER_PULL = 0.25, 0.5, 0.05, 0.6
-OVERUSE, REPETITION, STRAYING, FORBIDDEN = 45.0, 0.35, 0.3, 1e4
+PACE, HASTE = 0.3, 1.2  # the first alone would overshoot, in bursts and rests
+PULSE_LEAN, TEXTURE, ARTICULATION, TOUCH = 0.7, 2.0, 0.4, 1 / 120
+KEY_LEAN, KEY_PULL, REGISTER_LEAN, REGISTER_PULL = 0.25, 0.7, 0.05, 1.0
+OVERUSE, TRILLING, DRIFTING, STRAYING, FORBIDDEN = 70.0, 50.0, 5.0, 0.6, 1e4
 
 
 def recent(notes: Notes) -> Notes:
@@ -39,15 +41,27 @@ def recent(notes: Notes) -> Notes:
     return notes[-max(count, RECENT_NOTES) :]
 
 
+def _pulse(waits: Floats) -> Floats:
+    """Among the waits between chords. A few notes say little."""
+    ticks = waits[waits > CHORD * TICK][-256:, None] / TICK
+    near = np.exp(-0.5 * ((WAITS - ticks) / (0.5 + 0.04 * ticks)) ** 2).sum(0) + 0.3
+    lean = np.log(near) - np.average(np.log(near), weights=near)
+    return np.asarray(lean * (WAITS > CHORD))
+
+
 class Manner(NamedTuple):
     rate: float  # notes a second
     longest_wait: float  # seconds
+    pulse: Floats  # nats in favour of each wait, by how often the like of it was played
+    step: float  # of the grid that it is on, or 0
+    late: float  # by which its last note follows a step
     chords: float  # share of notes struck with the one before
     classes: Floats  # share of each pitch class
     forbidden: Flags  # keys outside the scale that was asked for
     register: Floats  # share of the notes around each key
     outside: Floats  # semitones by which each key lies beyond the range played, and a little more
     favourite: float  # share of the most used key
+    pair: float  # and the most that two keys may have for a few seconds
     log_length: float
     velocity: float
 
@@ -65,17 +79,22 @@ class Manner(NamedTuple):
         moved = np.interp(np.arange(KEYS) - steering.register, np.arange(KEYS), register)
         low, high = np.array([notes["pitch"].min(), notes["pitch"].max()]) - LOWEST_KEY + steering.register
         rate = len(notes) / max(waits.sum(), 0.5)
+        step, late = (0, 0) if density else grid.found(notes["onset"])
         return cls(
             rate=density or max(rate, 0.5),
             longest_wait=max(1.25 * waits.max(), 1.0, 4 / (density or math.inf)),
+            pulse=np.zeros(len(WAITS)) if density else _pulse(waits[:-1]),
+            step=step,
+            late=late,
             chords=float(np.mean(waits[:-1] <= CHORD * TICK)) if len(notes) > 1 else 0.3,
             classes=classes,
             forbidden=np.isin(CLASS_OF_KEY, list(scale or range(12)), invert=True),
             register=moved / moved.sum(),
             outside=(np.abs(np.arange(KEYS) - (low + high) / 2) - max(high - low, 24) / 2 - 4).clip(min=0),
-            favourite=min(max(keys.max(), 0.1), 0.22),
+            favourite=min(max(keys.max(), 0.1), 0.45 if np.count_nonzero(keys) > 4 else 0.22),
+            pair=float(np.clip(np.sort(keys)[-2:].sum() + 0.1, 0.36, 0.75 if np.count_nonzero(keys) > 4 else 0.5)),
             log_length=float(np.log(np.minimum(notes["length"], now + 0.3 - notes["onset"]).clip(0.03, 12)).mean()),
-            velocity=float(np.clip(notes["velocity"].mean() + steering.loudness, 12, 120)),
+            velocity=float(notes["velocity"].mean()),
         )
 
 
@@ -86,11 +105,11 @@ def _towards(wanted: Floats, played: Floats, lean: float, pull: float) -> Floats
 
 class Anchor(NamedTuple):
     manner: Manner
-    history: Ints  # the latest keys, newest first
-    runs: Ints  # by lag: for how many notes the music has repeated what came that many notes earlier
+    ruts: Ruts
     classes: Floats  # running means, like the manner's
     register: Floats
     keys: Floats
+    lately: Floats  # likewise, but quicker
     ahead: float = 0.0  # notes ahead of the prompt's pace
     hastier: float = 0.0  # running means, less the manner's
     chordier: float = 0.0
@@ -98,23 +117,27 @@ class Anchor(NamedTuple):
     louder: float = 0.0
 
     @classmethod
-    def on(cls, manner: Manner, history: Ints) -> "Anchor":
-        history = history[:MEMORY]
-        return cls(manner, history, np.zeros_like(history), manner.classes, manner.register, np.zeros(KEYS))
+    def on(cls, manner: Manner, notes: Notes, history: Floats) -> "Anchor":
+        return cls(
+            manner, Ruts.of(notes["pitch"] - LOWEST_KEY, history), manner.classes, manner.register, *np.zeros((2, KEYS))
+        )
 
     def wait_bias(self) -> Floats:
         seconds, rate = WAITS * TICK, self.manner.rate
         pace = (PACE * self.ahead / min(rate, BRISK) + HASTE * self.hastier) * (seconds * rate).clip(max=3)
-        bias: Floats = pace - TEXTURE * self.chordier * (WAITS <= CHORD)
+        bias: Floats = pace + PULSE_LEAN * self.manner.pulse - TEXTURE * self.chordier * (WAITS <= CHORD)
         return bias - FORBIDDEN * (seconds > self.manner.longest_wait)
 
-    def key_bias(self) -> Floats:
+    def key_bias(self, history: Floats) -> Floats:
+        """`history` has the latest keys, newest first."""
         in_key = _towards(self.manner.classes + 0.02, self.classes + 0.02, KEY_LEAN, KEY_PULL)[CLASS_OF_KEY]
         in_register = _towards(self.manner.register + 0.002, self.register + 0.002, REGISTER_LEAN, REGISTER_PULL)
-        overused, repeats = (self.keys - self.manner.favourite).clip(min=0), np.zeros(KEYS)
-        lags = np.flatnonzero(self.runs > FREE_REPEAT)
-        np.maximum.at(repeats, self.history[lags], self.runs[lags] - FREE_REPEAT)
-        bias: Floats = in_key + in_register - OVERUSE * overused - REPETITION * repeats
+        overused = (self.keys - self.manner.favourite).clip(min=0)
+        bias: Floats = in_key + in_register - OVERUSE * overused + self.ruts.key_bias(history)
+        drift = float((self.register - self.manner.register) @ OCTAVES)
+        bias -= DRIFTING * math.copysign(max(abs(drift) - FREE_DRIFT, 0), drift) * OCTAVES
+        most_used = np.argpartition(self.lately, -2)[-2:]
+        bias[most_used] -= TRILLING * max(self.lately[most_used].sum() - self.manner.pair, 0)
         bias -= STRAYING * self.manner.outside + FORBIDDEN * self.manner.forbidden
         return bias
 
@@ -126,18 +149,19 @@ class Anchor(NamedTuple):
         bias: Floats = -self.louder * VELOCITIES * TOUCH
         return bias
 
-    def after(self, wait: float, key: int, length: int, velocity: int) -> "Anchor":
-        """`wait` is in seconds, the rest are classes."""
+    def after(self, wait: float, key: int, length: int, velocity: int, history: Floats) -> "Anchor":
+        """`wait` is in seconds, the rest are classes. `history` begins with this note."""
         manner, classes, keys = self.manner, self.classes * (1 - 1 / 64), self.keys * (1 - 1 / 48)
         classes[CLASS_OF_KEY[key]] += 1 / 64
         keys[key] += 1 / 48
+        (lately := self.lately * (1 - 1 / 20))[key] += 1 / 20
         return Anchor(
             manner,
-            history=np.concatenate([[key], self.history])[:MEMORY],
-            runs=np.concatenate([(self.runs + 1) * (self.history == key), [0]])[:MEMORY],
+            ruts=self.ruts.after(history),
             classes=classes,
             register=self.register + (SPREAD[key] - self.register) / 48,
             keys=keys,
+            lately=lately,
             ahead=self.ahead * (1 - 1 / 256) + 1 - wait * manner.rate,
             hastier=self.hastier + (1 - wait * manner.rate - self.hastier) / 12,
             chordier=self.chordier + ((wait <= CHORD * TICK) - manner.chords - self.chordier) / 32,

@@ -11,9 +11,11 @@ from nexttake.daemon import chance
 from nexttake.daemon.audio.arrays import Floats, Ints
 from nexttake.daemon.audio.notes import KEYS, LOWEST_KEY, NO_NOTES, NOTE, Notes, notes_of, shifted
 from nexttake.daemon.pco_mamba.anchor import Anchor, Manner, recent
-from nexttake.daemon.pco_mamba.kernels.composer import FusedComposer, Memory, copied
+from nexttake.daemon.pco_mamba.authors import Authors
+from nexttake.daemon.pco_mamba.kernels.composer import Cue, FusedComposer, Memory, copied
+from nexttake.daemon.pco_mamba.motifs import LENGTH, Motifs
 from nexttake.daemon.pco_mamba.networks import composer
-from nexttake.daemon.pco_mamba.networks.composer import LENGTH, LENGTHS, STYLES, TICK, VELOCITIES, WAITS
+from nexttake.daemon.pco_mamba.networks.composer import LENGTHS, STYLES, TICK, VELOCITIES, WAITS
 from nexttake.daemon.pco_mamba.networks.performer import RATE
 from nexttake.daemon.pco_mamba.steering import Steering
 
@@ -23,7 +25,8 @@ EARLY = 2 * TICK_SAMPLES  # a note due this little before the cut is played on i
 RESTRIKE = 5 * TICK_SAMPLES  # no key is struck twice within this
 FINGERS = 10
 SHORTEST_RING = 0.15  # seconds for which a note held at the cut is held on
-AIMS = ("density", "scale", "loudness", "register")  # the steering that moves the anchor
+AIMS = ("density", "scale", "register")  # the steering that moves the anchor
+HANDED_OVER = 192  # notes that another composer reads when it takes over
 NEVER = -(2**60)
 
 
@@ -36,12 +39,13 @@ class Mind(NamedTuple):
     seed: int
     steering: Steering
     memory: Memory
-    context: Floats
+    cue: Cue | None  # until it has heard a note
     heard: Notes  # the latest of the musician's own, whose manner is kept to
     anchor: Anchor
     struck: Ints  # each key's latest onset
     draws: int = 0
     upcoming: Upcoming | None = None  # drawn, but not yet read; with none, the composer rests
+    author: str = ""  # whose weights its memory was read with
 
     def earlier(self, samples: int) -> "Mind":
         """For a clock that starts so many samples later."""
@@ -67,26 +71,27 @@ def draw(logits: Floats, min_p: float, luck: float) -> int:
     return int(cumulative.searchsorted(luck * cumulative[-1], "right"))
 
 
-def last_chord(manner: Manner, start: int, stop: int) -> Notes:
+def last_chord(manner: Manner, start: int, stop: int, velocity: int) -> Notes:
     """The triad, major or minor, that the music's pitch classes suggest most, in its register."""
     triads = [(root + np.array([0, third, 7])) % 12 for third in (4, 3) for root in range(12)]
     triad = max(triads, key=lambda classes: float(manner.classes[classes] @ (1.2, 1, 1)))
     middle = int(np.clip(manner.register @ np.arange(KEYS) + LOWEST_KEY, 48, 84))
     pitches = middle - 4 + (triad - middle + 4) % 12
     pitches = np.append(pitches, pitches[0] - [12, 24] if pitches[0] >= 52 else pitches[0] - 12)
-    return notes_of(
-        np.full(len(pitches), start / RATE), 0.7 * (stop - start) / RATE, pitches, 0.8 * manner.velocity + 1
-    )
+    return notes_of(np.full(len(pitches), start / RATE), 0.7 * (stop - start) / RATE, pitches, velocity)
 
 
 class Composing:
-    def __init__(self, model: FusedComposer) -> None:
-        self._model = model
+    def __init__(self, authors: Authors) -> None:
+        self.authors = authors
 
     def blank(self, steering: Steering) -> Mind:
         """A composer that has heard nothing."""
-        anchor = Anchor.on(Manner.of(notes_of(0, 1, 60, 64), 0, steering), np.zeros(0, np.int64))
-        return Mind(0, steering, self._model.blank, np.zeros(0, np.float32), NO_NOTES, anchor, np.full(KEYS, NEVER))
+        self.authors.check(steering.composer)
+        anchor = Anchor.on(
+            Manner.of(notes_of(0, 1, 60, 64), 0, steering), NO_NOTES, self.authors.default.blank.motifs.keys
+        )
+        return Mind(0, steering, self.authors.default.blank, None, NO_NOTES, anchor, np.full(KEYS, NEVER))
 
     def read(self, mind: Mind, notes: Notes, now: int = 0) -> Reading:
         """The musician's notes, up to `now`. The cost depends on them alone. The composer rests afterwards."""
@@ -97,14 +102,14 @@ class Composing:
         classes = composer.encode(waits, ordered["pitch"], ordered["length"] / TICK, ordered["velocity"])
         held = np.flatnonzero(np.isinf(ordered["length"]))
         classes[held, LENGTH] = composer.UNKNOWN_LENGTH
+        model, mind = self._author(mind)
         memory, struck = copied(mind.memory), mind.struck.copy()
-        contexts = self._model.read(classes, STYLES.index(mind.steering.style), memory)
-        logits = [self._model.logits(contexts[max(i - 1, 0)], list(classes[i, :LENGTH])) for i in held.tolist()]
+        cues = model.read(classes, STYLES.index(mind.steering.style), memory)
+        logits = [model.logits(cues.at(max(i - 1, 0)), list(classes[i, :LENGTH])) for i in held.tolist()]
         np.maximum.at(struck, ordered["pitch"] - LOWEST_KEY, ticks * TICK_SAMPLES)
         heard = recent(np.concatenate([mind.heard, notes]))
-        history = np.concatenate([ordered["pitch"][::-1] - LOWEST_KEY, mind.anchor.history])
-        anchor = Anchor.on(Manner.of(heard, now / RATE, mind.steering), history)
-        mind = Mind(mind.seed, mind.steering, memory, contexts[-1].copy(), heard, anchor, struck, mind.draws)
+        anchor = Anchor.on(Manner.of(heard, now / RATE, mind.steering), heard, memory.motifs.keys)
+        mind = mind._replace(memory=memory, cue=cues.at(-1), heard=heard, anchor=anchor, struck=struck, upcoming=None)
         return Reading(notes, mind, order[held], logits)
 
     def released(self, reading: Reading, seed: int) -> Notes:
@@ -119,7 +124,7 @@ class Composing:
 
     def take_over(self, mind: Mind, now: int = 0) -> Mind:
         """Start playing at `now`, unless nothing was ever heard."""
-        return self._draw(mind, now, EARLY) if len(mind.heard) else mind
+        return self._draw(*self._author(mind), now, EARLY) if len(mind.heard) else mind
 
     def steer(self, mind: Mind, steering: Steering, now: int) -> Mind:
         """From `now` on. The note already drawn is drawn again."""
@@ -127,11 +132,11 @@ class Composing:
             manner = Manner.of(mind.heard, float(mind.heard["onset"][-1]) + 0.3, steering)
             mind = mind._replace(anchor=mind.anchor._replace(manner=manner, ahead=0.0, louder=0.0))
         mind = mind._replace(steering=steering)
-        return self._draw(mind, now) if mind.upcoming else mind
+        return self._draw(*self._author(mind), now) if mind.upcoming else mind
 
     def until(self, mind: Mind, end: int) -> tuple[Notes, Mind]:
         """The notes that start before sample `end`."""
-        made, ending = [], mind.steering.ending
+        (model, mind), made, ending = self._author(mind), [], mind.steering.ending
         limit = min(end, ending.chord - RESTRIKE) if ending else end
         if mind.upcoming and mind.upcoming.onset < limit:
             mind = mind._replace(memory=copied(mind.memory))
@@ -139,31 +144,45 @@ class Composing:
             onset, (_, key, length, velocity) = mind.upcoming
             seconds = min(LENGTHS[length] * TICK, (ending.chord - onset) / RATE if ending else np.inf)
             softer = 1 - 0.25 * ending.progress(onset) if ending else 1
-            made.append((onset / RATE, seconds, key + LOWEST_KEY, round(softer * VELOCITIES[velocity])))
-            mind = self._draw(self._played(mind, mind.upcoming), onset)
+            made.append((onset / RATE, seconds, key + LOWEST_KEY, mind.steering.touch(softer * VELOCITIES[velocity])))
+            mind = self._draw(model, self._played(model, mind, mind.upcoming), onset)
         notes = np.array(made, NOTE)
         if ending and mind.upcoming and ending.chord < end:
-            notes = np.concatenate([notes, last_chord(mind.anchor.manner, ending.chord, ending.stop)])
+            velocity = mind.steering.touch(0.8 * mind.anchor.manner.velocity)
+            notes = np.concatenate([notes, last_chord(mind.anchor.manner, ending.chord, ending.stop, velocity)])
             mind = mind._replace(steering=mind.steering._replace(ending=None), upcoming=None)
         return notes, mind
 
-    def _played(self, mind: Mind, note: Upcoming) -> Mind:
+    def _author(self, mind: Mind) -> tuple[FusedComposer, Mind]:
+        """If it has changed, it catches up from the memory for motifs."""
+        model, stamp = self.authors.named(mind.steering.composer)
+        if stamp != mind.author and mind.cue:
+            notes = mind.memory.motifs.notes()[::-1]
+            memory = copied(model.blank)._replace(motifs=Motifs.holding(notes[:-HANDED_OVER]))
+            cues = model.read(notes[-HANDED_OVER:], STYLES.index(mind.steering.style), memory)
+            mind = mind._replace(memory=memory, cue=cues.at(-1))
+        return model, mind._replace(author=stamp)
+
+    def _played(self, model: FusedComposer, mind: Mind, note: Upcoming) -> Mind:
         """Advances the memory in place."""
         (wait, key, length, velocity), struck = note.classes, mind.struck.copy()
-        context = self._model.read(np.array([note.classes]), STYLES.index(mind.steering.style), mind.memory)[0]
+        cue = model.read(np.array([note.classes]), STYLES.index(mind.steering.style), mind.memory).at(0)
+        anchor = mind.anchor.after(WAITS[wait] * TICK, key, length, velocity, mind.memory.motifs.keys)
         struck[key] = note.onset
-        return mind._replace(
-            context=context, struck=struck, anchor=mind.anchor.after(WAITS[wait] * TICK, key, length, velocity)
-        )
+        return mind._replace(cue=cue, struck=struck, anchor=anchor)
 
-    def _draw(self, mind: Mind, now: int, grace: int = 0) -> Mind:
+    def _draw(self, model: FusedComposer, mind: Mind, now: int, grace: int = 0) -> Mind:
         """The next note, given that nothing was played between the last one and `now`."""
         steering, anchor = mind.steering, mind.anchor
+        if anchor.manner.step and not (steering.bpm or steering.ending):
+            steering = steering.on_grid(anchor.manner.step, float(mind.heard["onset"][-1]) - anchor.manner.late)
         luck = chance.uniform(mind.seed, chance.Purpose.NOTES, len(MIN_P) * mind.draws, len(MIN_P))
         note: list[int] = []
+        cue = mind.cue
+        assert cue
 
         def choose(bias: Floats) -> int:
-            logits = self._model.logits(mind.context, note) / steering.temperature
+            logits = model.logits(cue, note) / steering.temperature
             note.append(draw(logits + bias / min(steering.temperature, 1), MIN_P[len(note)], luck[len(note)]))
             return note[-1]
 
@@ -174,10 +193,10 @@ class Composing:
         possible = last + WAITS * TICK_SAMPLES >= now - grace
         if np.count_nonzero(mind.struck > now - RESTRIKE) >= FINGERS:
             possible &= onsets >= now + RESTRIKE
-        onset = int(onsets[choose(np.where(possible, anchor.wait_bias() + welcome, -np.inf))])
+        onset = int(onsets[choose(np.where(possible, anchor.wait_bias() + welcome * bool(mind.steering.bpm), -np.inf))])
         if steering.bpm:  # the composer reads what was played, so that it picks up the pulse
             note[0] = int(composer.nearest(WAITS, np.array((onset - last) / TICK_SAMPLES)))
-        choose(np.where(mind.struck > onset - RESTRIKE, -np.inf, anchor.key_bias()))
+        choose(np.where(mind.struck > onset - RESTRIKE, -np.inf, anchor.key_bias(mind.memory.motifs.keys)))
         choose(anchor.length_bias())
         choose(anchor.velocity_bias())
         return mind._replace(draws=mind.draws + 1, upcoming=Upcoming(onset, note))

@@ -13,18 +13,19 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.settings import Settings
 from nexttake.daemon.audio.arrays import Floats, Frames, padded, rise
 from nexttake.daemon.audio.notes import NO_NOTES, Notes, ended_by, shifted
 from nexttake.daemon.audio.resample import Resampler, resample
 from nexttake.daemon.crew import Progress
 from nexttake.daemon.pco_mamba import join, room, sound, voices
+from nexttake.daemon.pco_mamba.authors import Authors
 from nexttake.daemon.pco_mamba.composing import Composing, Mind, Reading
 from nexttake.daemon.pco_mamba.hearing import Ear, Transcript
-from nexttake.daemon.pco_mamba.kernels.composer import FusedComposer
 from nexttake.daemon.pco_mamba.kernels.fusing import fused
 from nexttake.daemon.pco_mamba.library import Library
-from nexttake.daemon.pco_mamba.networks import Network, trained
+from nexttake.daemon.pco_mamba.networks import Network, stamp, trained
 from nexttake.daemon.pco_mamba.networks.composer import Composer
 from nexttake.daemon.pco_mamba.networks.listener import Listener
 from nexttake.daemon.pco_mamba.networks.performer import HOP, RATE, Performer
@@ -66,22 +67,34 @@ def _unwatched(fraction: float) -> None:
 class Engine:
     """Listener and performer run on `device`. Composer and voices go note by note, which suits the CPU."""
 
-    def __init__(self, device: torch.device, cache: Path, own_pianos: Path | None = None) -> None:
-        def placed(network: type[Network]) -> Network:
-            return fused(trained(network)) if device.type == "cpu" else trained(network).to(device)
+    def __init__(
+        self,
+        device: torch.device,
+        cache: Path,
+        own_pianos: Path | None = None,
+        own_composers: Path | None = None,
+        weights: Path | None = None,
+    ) -> None:
+        """What the folder `weights` holds replaces the shipped networks."""
 
+        def placed(network: type[Network]) -> Network:
+            return fused(trained(network, weights)) if device.type == "cpu" else trained(network, weights).to(device)
+
+        if weights and not any(weights.glob("*.safetensors")):
+            raise NexttakeError(f"{weights} has no weights; name a folder that `nexttake train` wrote.", "failed")
+        self.stamps = [stamp(network, weights) for network in (Listener, Composer, Performer)]
         self.ear = Ear(placed(Listener))
-        self.composing = Composing(FusedComposer(trained(Composer)))
+        self.composing = Composing(Authors(weights, own_composers))
         self.performing = Performing(placed(Performer))
-        self.library = Library(self.ear, cache, own_pianos)
+        self.library = Library(self.ear, self.stamps[0], cache, own_pianos)
 
     @classmethod
     def of(cls, settings: Settings, device: torch.device) -> "Engine":
-        return cls(device, settings.cache / "pianos", settings.pianos)
+        return cls(device, settings.cache / "pianos", settings.pianos, settings.composers, settings.piano_weights)
 
     def transcribe(self, audio: Frames, rate: int, progress: Progress = _unwatched) -> Notes:
         facts = survey(audio, rate)
-        return shifted(self._hear(audio, rate, facts, progress)[0].notes, facts.start / rate)
+        return shifted(self.hear(audio, rate, facts, progress)[0].notes, facts.start / rate)
 
     def listen(
         self,
@@ -95,7 +108,7 @@ class Engine:
         self.library.check(piano)
         frames, facts = audio.shape[0], survey(audio, rate)
         facts = facts._replace(start=max(facts.start, facts.stop - ATTENTION * rate))
-        heard, cents = self._hear(audio, rate, facts, progress)
+        heard, cents = self.hear(audio, rate, facts, progress)
         notes = shifted(heard.notes, (facts.start - frames) / rate)
         if facts.stop < frames:  # the playing died away before the cut
             notes = ended_by(notes, (facts.stop - frames) / rate)
@@ -168,7 +181,9 @@ class Engine:
         rest = stream._replace(ring=stream.ring[frames:], ready=stream.ready[frames:], notes=stream.notes[~due])
         return audio, stream.notes[due], rest._replace(position=end)
 
-    def _hear(self, audio: Frames, rate: int, facts: Survey, progress: Progress) -> tuple[Transcript, float]:
+    def hear(
+        self, audio: Frames, rate: int, facts: Survey, progress: Progress = _unwatched
+    ) -> tuple[Transcript, float]:
         """The playing, timed from its start, and its tuning."""
         size, block = facts.stop - facts.start, round(BLOCK * rate)
 

@@ -18,8 +18,6 @@ from nexttake.daemon.audio.arrays import Floats, rms
 from nexttake.daemon.audio.notes import Notes, notes_of
 from nexttake.daemon.pco_mamba import fingerprint
 from nexttake.daemon.pco_mamba.hearing import Ear
-from nexttake.daemon.pco_mamba.networks import weights_file
-from nexttake.daemon.pco_mamba.networks.listener import Listener
 from nexttake.daemon.pco_mamba.networks.performer import RATE
 from nexttake.daemon.pco_mamba.shelf import DEFAULT_PIANO, check_piano, folders, samples
 from nexttake.daemon.pco_mamba.voices import Piano, dry
@@ -40,12 +38,22 @@ def aggregate(query: Floats, embeddings: Floats) -> Floats:
     return np.asarray(mean / np.linalg.norm(mean))
 
 
+def entries(ear: Ear, piano: Piano) -> Floats:
+    """Each piano plays the same phrase to the listener."""
+    step, queries = np.arange(24), []
+    for touch in TOUCHES:
+        phrase = notes_of(step * 0.125, 0.6, 40 + step * 17 % 48, 45 + touch + step * 29 % 55)
+        audio = dry(piano, phrase, 0, 0, 4 * RATE)
+        queries.append(ear.transcript(ear.hear(ear.start(RATE, 0), audio / rms(audio))).query)
+    return np.stack(queries)
+
+
 class Library:
     """The shipped pianos and those in `own`. Decoded samples and index entries are kept in `cache`."""
 
-    def __init__(self, ear: Ear, cache: Path, own: Path | None = None) -> None:
-        self._ear, self._cache, self._own = ear, cache, own
-        self._listener = hashlib.sha256(weights_file(Listener).read_bytes()).hexdigest()
+    def __init__(self, ear: Ear, listener: str, cache: Path, own: Path | None = None) -> None:
+        """`listener` is the stamp of the ear's weights."""
+        self._ear, self._listener, self._cache, self._own = ear, listener, cache, own
         self._piano = lru_cache(LOADED)(
             lambda folder, _: Piano(**self._cached(folder, "samples", lambda: Piano.decoded(samples(folder))._asdict()))
         )
@@ -76,13 +84,7 @@ class Library:
         return aggregate(query, np.concatenate(entries))
 
     def _embed(self, name: str) -> Arrays:
-        """Each piano plays the same phrase to the listener."""
-        piano, step, queries = self.piano(name), np.arange(24), []
-        for touch in TOUCHES:
-            phrase = notes_of(step * 0.125, 0.6, 40 + step * 17 % 48, 45 + touch + step * 29 % 55)
-            audio = dry(piano, phrase, 0, 0, 4 * RATE)
-            queries.append(self._ear.transcript(self._ear.hear(self._ear.start(RATE, 0), audio / rms(audio))).query)
-        return {"entries": np.stack(queries), "print": fingerprint.of_piano(piano)}
+        return {"entries": entries(self._ear, self.piano(name)), "print": fingerprint.of_piano(self.piano(name))}
 
     def _cached(self, folder: Path, kind: str, make: Callable[[], Arrays]) -> Arrays:
         source = repr((VERSION, self._listener, [(path.name, path.stat().st_size) for path in samples(folder)]))

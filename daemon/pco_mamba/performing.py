@@ -11,6 +11,7 @@ from nexttake.daemon.audio.arrays import Floats
 from nexttake.daemon.pco_mamba.networks import performer
 from nexttake.daemon.pco_mamba.networks.performer import BANDS, HISS, HOP, WINDOW, Performer, Voicing
 from nexttake.daemon.pco_mamba.networks.ssm import State
+from nexttake.daemon.pco_mamba.recollection import Recollection, fitted, recalled
 
 OVERLAP = WINDOW // HOP
 LATENCY = WINDOW - HOP  # samples by which the output follows the prior
@@ -27,6 +28,7 @@ class Tone(NamedTuple):
     retrieved: Tensor
     image: Tensor  # channel x bin, with the recording's level
     mean_transfer: Tensor = torch.zeros(BANDS)  # what the flow does on the whole, in nepers
+    recollection: Recollection | None = None
 
 
 class Hands(NamedTuple):
@@ -58,33 +60,43 @@ def without_flow(tone: Tone) -> Tone:
 
 
 class Performing:
-    def __init__(self, model: Performer) -> None:
-        self._model, self._device = model, model.band.device
+    def __init__(self, model: Performer, steps: int = STEPS, recollects: bool = True) -> None:
+        self._model, self._device, self._steps, self._recollects = model, model.band.device, steps, recollects
         causal = performer.minimum_phase(performer.band_weights().T).to(self._device)
         self._magnitude, self._phase = causal.real.contiguous(), causal.imag.contiguous()
 
-    def levels(self, frames: Tensor) -> Tensor:
-        return self._model.levels(frames[None].to(self._device))
+    def variant(self, steps: int, recollects: bool) -> "Performing":
+        """With neither, it is a static equaliser."""
+        return Performing(self._model, steps, recollects)
+
+    def measured(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """A spectrum's power and levels, each frames first."""
+        power = performer.power(frames.to(self._device))
+        return power, self._model.levels(power)
 
     def tone(self, prior: Tensor, prompt: Tensor, retrieved: Floats, image: Tensor) -> Tone:
         """From the spectra of a prompt and of its own notes' prior, each at unit level."""
-        prior, prompt = self.levels(prior), self.levels(prompt)
-        voicing = self._model.voicing(prior, prompt, prior.new_ones(1, prior.shape[1], 1))
+        (power, prior), (_, prompt) = self.measured(prior), self.measured(prompt)
+        voicing = self._model.voicing(prior[None], prompt[None], prior.new_ones(1, len(prior), 1))
         tone = Tone(voicing, torch.from_numpy(retrieved)[None].to(self._device), image)
-        # The flow is right in decibels on average, which leaves it short of power. A rehearsal shows by how much.
-        rehearsed = prior + self._transfer(self.start(tone, 0), tone, prior)[0]
-        wanted, given = ((2 * levels[0]).exp().mean(0).cpu() for levels in (prompt, rehearsed))
+        transfer, _ = self.transfer(self.start(tone, 0), tone, power, prior)
+        memory = fitted(power, prior, transfer, prompt) if self._recollects else None
+        # The gains are right in decibels on average, which leaves them short of power. A rehearsal shows by how much.
+        rehearsed = prior + transfer + (recalled(memory, power, prior, transfer) if memory else 0)
+        wanted, given = ((2 * levels).exp().mean(0).cpu() for levels in (prompt, rehearsed))
         weights = performer.band_weights()
         shares = image.abs().square() @ weights + 1e-30  # of each band, in each channel
         overall = (shares @ wanted / (shares @ given))[:, None]
         # Above the highest key a band is mostly noise, which must not be lifted with the notes: each has its own gain.
         above_keys = ((torch.arange(BANDS) - TOP_KEY_BAND) / 4).clamp(0, 1)
         log_gain = torch.lerp(overall.log(), (wanted / given).log().clamp(-2, 2), above_keys) / 2
-        mean_transfer = (given / (2 * prior[0]).exp().mean(0).cpu()).log() / 2
-        return tone._replace(image=image * (log_gain @ weights.T).exp(), mean_transfer=mean_transfer)
+        mean_transfer = (given / (2 * prior).exp().mean(0).cpu()).log() / 2
+        return tone._replace(
+            image=image * (log_gain @ weights.T).exp(), mean_transfer=mean_transfer, recollection=memory
+        )
 
     def start(self, tone: Tone, seed: int) -> Hands:
-        states = [self._model.initial_state(1) for _ in range(STEPS if tone.voicing else 0)]
+        states = [self._model.initial_state(1) for _ in range(self._steps if tone.voicing else 0)]
         return Hands(seed, 0, np.zeros(LATENCY, np.float32), states, torch.zeros(len(tone.image), OVERLAP - 1, HOP))
 
     def perform(self, hands: Hands, tone: Tone, prior: Floats) -> tuple[Floats, Hands]:
@@ -95,8 +107,8 @@ class Performing:
         prior = np.concatenate([hands.history, prior])
         frames = spectrum(prior)
         if tone.voicing:
-            transfer, states = self._transfer(hands, tone, self.levels(frames))
-            gain, phase = (transfer[0] @ self._magnitude).exp(), transfer[0] @ self._phase
+            transfer, states = self.transfer(hands, tone, *self.measured(frames))
+            gain, phase = (transfer @ self._magnitude).exp(), transfer @ self._phase
             frames = frames * torch.complex(gain * phase.cos(), gain * phase.sin()).cpu()
         grains = torch.fft.irfft(frames * tone.image[:, None]).view(-1, count, OVERLAP, HOP)
         out = torch.cat([hands.overlap, torch.zeros(len(grains), count, HOP)], 1)
@@ -105,6 +117,9 @@ class Performing:
         audio = out[:, :count].flatten(1).T.contiguous().numpy()
         return audio, Hands(hands.seed, hands.frames + count, prior[-LATENCY:], states, out[:, count:].clone())
 
-    def _transfer(self, hands: Hands, tone: Tone, levels: Tensor) -> tuple[Tensor, list[list[State]]]:
+    def transfer(self, hands: Hands, tone: Tone, power: Tensor, levels: Tensor) -> tuple[Tensor, list[list[State]]]:
+        """frame x band gains in nepers."""
         assert tone.voicing
-        return self._model.transfer(torch.zeros_like(levels), levels, tone.voicing, tone.retrieved, hands.states)
+        start = torch.zeros_like(levels)[None]
+        gains, states = self._model.transfer(start, levels[None], tone.voicing, tone.retrieved, hands.states)
+        return gains[0] + (recalled(tone.recollection, power, levels, gains[0]) if tone.recollection else 0), states

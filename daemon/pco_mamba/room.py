@@ -24,17 +24,17 @@ def convolve(audio: Floats, response: Floats) -> Floats:
     return out[:size]
 
 
-def response(room: Floats, dry: Floats) -> Floats:
+def response(room: Floats, dry: Floats, seed: int = 0, delay: float = PRE_DELAY, dulling: float = DULLING) -> Floats:
     """Direct sound and reverberation, in the room's proportion when `dry` is played. `room` is as the listener's."""
     log_decay, wetness = room.clip(*LIMITS)
     decay = math.exp(log_decay)
     size = round(min(1.1 * decay, LONGEST) * RATE)
     time = np.arange(size) / RATE
-    dense = chance.uniform(1, chance.Purpose.ROOM, 0, size) < 0.01 + (time / 0.06) ** 2
-    noise = chance.normal(0, chance.Purpose.ROOM, 0, size) * dense
+    dense = chance.uniform(seed + 1, chance.Purpose.ROOM, 0, size) < 0.01 + (time / 0.06) ** 2
+    noise = chance.normal(seed, chance.Purpose.ROOM, 0, size) * dense
     length = 1 << size.bit_length()
-    low = np.fft.irfft(np.fft.rfft(noise, length) / (1 + (np.fft.rfftfreq(length, 1 / RATE) / DULLING) ** 2))[:size]
-    envelope = np.exp(-6.9 * time / decay) * (time > PRE_DELAY)
+    low = np.fft.irfft(np.fft.rfft(noise, length) / (1 + (np.fft.rfftfreq(length, 1 / RATE) / dulling) ** 2))[:size]
+    envelope = np.exp(-6.9 * time / decay) * (time > delay)
     wet: Floats = (low * envelope + 0.5 * (noise - low) * envelope**2).astype(np.float32)
     wet *= 10 ** (wetness / 2) * rms(dry) / (rms(convolve(dry, wet)[: len(dry)]) + 1e-9)
     wet[0] = 1

@@ -1,5 +1,6 @@
-"""Where the pianos are. Each is a folder of mono files at 44.1 kHz, named PITCH_VELOCITY."""
+"""Where the pianos and the user's composers are. A piano is a folder of mono 44.1 kHz files named PITCH_VELOCITY."""
 
+import re
 from pathlib import Path
 
 from nexttake.bridge.errors import NexttakeError
@@ -20,3 +21,23 @@ def check_piano(name: str | None, own: Path | None) -> None:
 
 def samples(folder: Path) -> list[Path]:
     return sorted(folder.glob("[0-9]*_[0-9]*.*"))
+
+
+def is_stored(folder: Path) -> bool:
+    """Whether it looks like one of the library's own folders."""
+    files = list(folder.glob("[!.]*"))
+    return bool(files) and all(re.fullmatch(r"\d+_\d+\.(ogg|flac)", path.name) for path in files)
+
+
+def composers(own: Path | None) -> dict[str, Path]:
+    return {path.parent.name: path.parent for path in sorted(own.glob("*/composer.safetensors"))} if own else {}
+
+
+def check_composer(name: str | None, own: Path | None) -> None:
+    if name is not None and name not in (known := composers(own)):
+        cure = f"choose from {', '.join(known)}" if known else "teach one with `nexttake train composer --name`"
+        raise NexttakeError(f"There is no composer {name!r}; {cure}.")
+
+
+def folder_name(name: str) -> str:
+    return re.sub(r"\W+", "-", name.lower()).strip("-")[:64]

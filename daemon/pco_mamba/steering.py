@@ -7,7 +7,7 @@ import numpy as np
 from nexttake.daemon.audio.arrays import Floats, Ints
 from nexttake.daemon.pco_mamba.networks.performer import RATE
 
-STEPS_A_BEAT = 4
+STEPS_A_BEAT, QUIETEST = 4, 4
 ON_THE_BEAT = 0.7  # nats in favour of a beat over the steps between beats, at full strength
 
 
@@ -36,11 +36,19 @@ class Steering(NamedTuple):
     grid: float = 1.0  # how far each onset is moved towards the grid
     downbeat: float = 0
     ending: Ending | None = None
+    composer: str | None = None  # one that the user has taught
 
     def earlier(self, samples: int) -> "Steering":
         """For a clock that starts so many samples later."""
         ending = self.ending and Ending(self.ending.start - samples, self.ending.stop - samples)
         return self._replace(downbeat=self.downbeat - samples, ending=ending)
+
+    def touch(self, velocity: float) -> int:
+        return min(max(round(velocity + self.loudness), QUIETEST), 127)
+
+    def on_grid(self, step: float, origin: float) -> "Steering":
+        """Both in seconds."""
+        return self._replace(bpm=60 / (STEPS_A_BEAT * step), grid=1.0, downbeat=round(origin * RATE))
 
     def timed(self, last: int, waits: Ints, earliest: int) -> tuple[Ints, Floats]:
         """Where each wait after the `last` onset puts a note, and how welcome it is there."""

@@ -1,5 +1,6 @@
 """The retrieved prior: notes played on a sampled piano, at the performer's rate."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,9 +41,14 @@ class Piano(NamedTuple):
     def decoded(cls, files: list[Path]) -> "Piano":
         """From mono files at the performer's rate, each named PITCH_VELOCITY."""
         pitch, velocity = np.array([path.stem.split("_") for path in files], np.int64).T
+        return cls.of(
+            (soundfile.read(path, SAMPLE_SECONDS * RATE, dtype="float32")[0] for path in files), pitch, velocity
+        )
+
+    @classmethod
+    def of(cls, recordings: Iterable[Floats], pitch: Ints, velocity: Ints) -> "Piano":
         sounds, gains = [], []
-        for path, key in zip(files, pitch, strict=True):
-            sound = soundfile.read(path, frames=SAMPLE_SECONDS * RATE, dtype="float32")[0]
+        for sound, key in zip(recordings, pitch, strict=True):
             sound[-CHUNK:] *= rise(CHUNK)[::-1]
             sound *= np.iinfo(np.int16).max / np.abs(sound).max()
             gains.append(10 ** (-max(key - 72, 0) / 100) / sound[: RATE // 5].std())

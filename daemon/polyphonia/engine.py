@@ -49,6 +49,10 @@ def _encoded(folder: Path, weights: str, prompts: Prompts) -> Encoded:
     return encoded
 
 
+def encoded(weights: Path, prompts: Prompts) -> Encoded:
+    return _encoded(weights, stamp(weights), prompts)
+
+
 class Engine:
     def __init__(self, device: torch.device, cache: Cache, dtype: torch.dtype | None = None) -> None:
         self._device, self._cache, self._dtype = device, cache, dtype or fastest_dtype(device)
@@ -88,9 +92,8 @@ class Engine:
             heard = source.prepared(mix, stem, rate, order.alone, stack.enter_context(scratch_tape(2)))
             plan = windows.plan(heard.active | (order.output == "mix"))
             version, takes = stamp(weights), len(order.seeds)
-            encoded = _encoded(weights, version, order.prompts)
-            brief = Brief(encoded, order.method, order.mask == "norm", order.prompts.source)
-            backbone = self._painter(weights).backbone
+            brief = Brief(encoded(weights, order.prompts), order.method, order.mask == "norm", order.prompts.source)
+            backbone = self.painter(weights).backbone
             done = 1 / (1 + FINISHING_COST * takes / (order.method.steps * (1 + 2 * takes)))  # once all is painted
             step = (1 - done) / (2 * len(plan) * takes)
 
@@ -108,10 +111,10 @@ class Engine:
                         yield take, block
 
     def paint(self, weights: Path, patch: bytes, progress: Progress) -> bytes:
-        painted = self._painter(weights).paint(pickle.loads(patch), progress)
+        painted = self.painter(weights).paint(pickle.loads(patch), progress)
         return safetensors.torch.save({key: value.contiguous() for key, value in painted.items()})
 
-    def _painter(self, weights: Path) -> Painter:
+    def painter(self, weights: Path) -> Painter:
         if (version := stamp(weights)) not in self._loaded:
             self._loaded.clear()
             identity = VERSION, version, self._device.type, self._dtype

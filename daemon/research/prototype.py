@@ -11,6 +11,7 @@ from torch import Tensor
 from nexttake.daemon.audio.arrays import Floats
 from nexttake.daemon.audio.notes import KEYS, LOWEST_KEY
 from nexttake.daemon.audio.resample import resample
+from nexttake.daemon.pco_mamba import motifs
 from nexttake.daemon.pco_mamba.composing import MIN_P
 from nexttake.daemon.pco_mamba.hearing import ONSET_THRESHOLD, PERIOD
 from nexttake.daemon.pco_mamba.networks import composer, listener, performer, trained
@@ -104,16 +105,19 @@ class Prototype:
         wait = tick[order].diff(prepend=tick[order][:1] - composer.OPENING_WAIT)
         fields = wait, prompt.pitch[order], prompt.length[order] / TICK, prompt.velocity[order].long()
         notes = torch.from_numpy(composer.encode(*(field.numpy() for field in fields)))
-        notes[(prompt.onset + prompt.length)[order] >= now - 0.03, composer.LENGTH] = composer.UNKNOWN_LENGTH
+        notes[(prompt.onset + prompt.length)[order] >= now - 0.03, motifs.LENGTH] = composer.UNKNOWN_LENGTH
+        memory = motifs.Motifs.holding(notes[:0].numpy())
         states, time, made = self.mind.initial_state(1), float(tick.max()) * TICK, list[list[float]]()
         rate, ahead, louder = len(tick) / (now - float(prompt.onset.min())), 0.0, 0.0
         in_key = 0.3 * ((prompt.pitch % 12).bincount(minlength=12) / len(tick) + 0.02).log()
         in_key = in_key[(torch.arange(KEYS) + LOWEST_KEY) % 12]
         while True:
-            context, states = self.mind(notes[None], torch.full((1, len(notes)), composer.STYLES.index("any")), states)
+            state, states = self.mind(notes[None], torch.full((1, len(notes)), composer.STYLES.index("any")), states)
+            offered = (torch.from_numpy(part[-1]) for part in motifs.follow(*memory, notes.numpy()))
+            context = composer.Context(state[0, -1], *offered)
             pace, note = min(max(ahead / 4, -1), 1) * (WAITS * TICK * rate).clamp(max=2), torch.zeros(0).long()
             for field, bias in enumerate([pace, in_key, torch.zeros(1), -louder * torch.arange(32) / 75]):
-                logits = self.mind.logits(context[0, -1], note)
+                logits = self.mind.logits(context, note)
                 if field == 0:
                     logits[:-1][time + WAITS[:-1] * TICK < now] = -torch.inf
                 unlikely = logits < logits.max() + math.log(MIN_P[field])

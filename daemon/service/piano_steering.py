@@ -11,7 +11,9 @@ def steering_of(controls: Controls, now: int = 0, ends: int | None = None) -> St
     length = round((controls.ending or 0) * RATE)
     stop = now + length if ends is None else ends
     return Steering(
-        **controls.model_dump(include={"temperature", "style", "density", "loudness", "register", "bpm", "grid"}),
+        **controls.model_dump(
+            include={"temperature", "style", "density", "loudness", "register", "bpm", "grid", "composer"}
+        ),
         scale=pitch_classes(controls.key) if controls.key else None,
         downbeat=now + controls.downbeat * RATE,
         ending=Ending(max(stop - length, now), stop) if length else None,

@@ -43,6 +43,7 @@ class Session:
     def control(self, control: Control) -> None:
         controls = control.applied(self.record.controls)
         self.engine.library.check(controls.piano if control.control == "piano" else None)
+        self.engine.composing.authors.check(controls.composer if control.control == "composer" else None)
         self.record.controls = controls
         self.moved.add(control.control)
 
@@ -141,7 +142,7 @@ class Session:
         unknown = np.isinf(notes["length"])
         notes["length"][unknown] = ended_by(notes[unknown], seconds)["length"]
         assert self._heard
-        state = snapshot.encoded(shifted(notes, start), self._heard, self._recorded, stream)
+        state = snapshot.encoded(self.engine, shifted(notes, start), self._heard, self._recorded, stream)
         record = self.record.model_copy(update={"steps": [*self.record.steps, step]})
         self._store.save(record, state)
         self.record, self._stream = record, stream
@@ -163,7 +164,9 @@ class Session:
     def _opened(self) -> Stream:
         stream, notes = None, NO_NOTES
         if self.record.steps:
-            self._heard, self._recorded, stream = snapshot.decoded(self._store.state(self.record.steps[-1]))
+            self._heard, self._recorded, stream = snapshot.decoded(
+                self.engine, self._store.state(self.record.steps[-1])
+            )
             notes = NO_NOTES if stream else shifted(self._store.notes(self.record)[-REPLAYED:], -self.record.end)
         mind = self.engine.composing.blank(Steering())
         if len(notes):  # the weights have changed

@@ -79,7 +79,9 @@ def test_the_built_in_phrase_retrieves_its_piano(engine):
 def test_a_recording_retrieves_its_piano_among_eight(engine, base_settings, tmp_path, monkeypatch):
     for name in ("headroom", "iowa", "old_fb", "upright_kw"):
         sample_sets.add(SHARED / "piano/data/pianos" / name, name, tmp_path / "own")
-    monkeypatch.setattr(engine, "library", Library(engine.ear, base_settings.cache / "pianos", tmp_path / "own"))
+    monkeypatch.setattr(
+        engine, "library", Library(engine.ear, engine.stamps[0], base_settings.cache / "pianos", tmp_path / "own")
+    )
     pieces = [
         engine.transcribe(*read(SHARED / f"audio/piano/{name}.ogg"))
         for name in ("orsa_pistachio_ragtime", "maps_room_chopin_prelude15")

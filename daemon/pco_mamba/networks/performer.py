@@ -6,6 +6,7 @@ real recorded string, and an untrained flow is already a static equaliser match.
 Levels are in nepers, after the prompt and its prior are each scaled to unit RMS.
 """
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -27,11 +28,12 @@ class Voicing(NamedTuple):
     summary: Tensor  # b band dim
 
 
-def band_weights() -> Tensor:
+@cache
+def band_weights(finer: int = 1) -> Tensor:
     """bin x band triangles, evenly spaced in ERB rate, summing to one in every bin."""
     erb: Tensor = (1 + 0.00437 * torch.fft.rfftfreq(WINDOW, 1 / RATE).clamp(40, 18_000)).log()
-    position = (erb - erb[0]) / (erb[-1] - erb[0]) * (BANDS - 1)
-    return (1 - (position[:, None] - torch.arange(BANDS)).abs()).clamp(min=0)
+    position = (erb - erb[0]) / (erb[-1] - erb[0]) * (BANDS - 1) * finer
+    return (1 - (position[:, None] - torch.arange((BANDS - 1) * finer + 1)).abs()).clamp(min=0)
 
 
 def minimum_phase(log_gain: Tensor) -> Tensor:
@@ -39,6 +41,10 @@ def minimum_phase(log_gain: Tensor) -> Tensor:
     cepstrum = torch.fft.irfft(log_gain)[..., : WINDOW // 2]
     folded: Tensor = torch.fft.rfft(torch.cat([cepstrum[..., :1], 2 * cepstrum[..., 1:]], -1), WINDOW)
     return folded
+
+
+def power(spectrum: Tensor) -> Tensor:
+    return torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag)
 
 
 def features(prior: Tensor, z: Tensor, equaliser: Tensor) -> Tensor:
@@ -85,8 +91,8 @@ class Performer(nn.Module):
         return [neck.initial_state(rows) for neck in self.necks]
 
     def levels(self, spectrum: Tensor) -> Tensor:
-        """b t bin, of a Hann-windowed, orthonormal STFT -> b t band."""
-        return ((spectrum.real**2 + spectrum.imag**2) @ self.averages + 1e-8).log() / 2
+        """b t bin, of a Hann-windowed, orthonormal STFT or of its `power` -> b t band."""
+        return ((power(spectrum) if spectrum.is_complex() else spectrum) @ self.averages + 1e-8).log() / 2
 
     def voicing(self, prior: Tensor, prompt: Tensor, known: Tensor) -> Voicing:
         """From the levels of the prompt and of its own notes' prior; known: b t 1, the frames that count."""

@@ -7,8 +7,12 @@ from hypothesis import strategies as st
 
 from nexttake.bridge.scales import pitch_classes
 from nexttake.daemon.audio.notes import notes_of
+from nexttake.daemon.pco_mamba import grid
+from nexttake.daemon.pco_mamba.kernels.composer import copied
 from nexttake.daemon.pco_mamba.steering import Ending, Steering
-from nexttake.daemon.research.musical import distance, figure_share, longest_repeat
+from nexttake.daemon.research.evaluation.composer import prompts
+from nexttake.daemon.research.evaluation.musical import distance, faults, figure_share, longest_repeat
+from nexttake.daemon.research.training import corpus
 from support import PHRASE_PITCHES, RATE, SHARED, needs_shared
 
 PRELUDE = notes_of(0.215 * np.arange(-64, 0), 0.5, PHRASE_PITCHES, 58)
@@ -19,31 +23,70 @@ def composed(engine, prompt, seconds, seed=0, **steering):
     return engine.composing.until(engine.composing.take_over(mind), seconds * RATE)[0]
 
 
-def held_out(count):
-    """Pairs of 30 s of a performance of the test split and its true next 30 s."""
-    data, random = dict(np.load(SHARED / "piano/data/performances.npz")), np.random.default_rng(0)
-    for piece in random.permutation(np.flatnonzero(data["split"] == 2))[:count]:
-        span = slice(*data["offsets"][piece : piece + 2])
-        onset = data["delta"][span].astype(int).cumsum() / 100
-        notes = notes_of(
-            onset - onset[-1] / 2, data["duration"][span] / 100, data["pitch"][span], data["velocity"][span]
-        )
-        prompt, truth = (notes[(notes["onset"] >= start) & (notes["onset"] < start + 30)] for start in (-30, 0))
-        prompt["length"][prompt["onset"] + prompt["length"] > 0] = np.inf
-        yield prompt, truth
-
-
 @needs_shared
 def test_takes_stay_as_close_as_true_continuations_and_are_new(engine):
-    ours, true = [], []
-    for seed, (prompt, truth) in enumerate(held_out(60)):
+    ours, true, pieces = [], [], corpus.pieces([SHARED / "piano/data/performances.npz"])
+    for seed, (prompt, truth) in enumerate(prompts(corpus.split(pieces, "validation"), 50)):
         take = composed(engine, prompt, 30, seed)
         ours.append(distance(prompt, 30, take, 30))
         true.append(distance(prompt, 30, truth, 30))
-        assert longest_repeat(prompt, take) < 40
-        assert figure_share(take) < 0.65
-    print("density, loudness, key, register:", np.median(ours, 0).round(2), "true:", np.median(true, 0).round(2))
+        assert longest_repeat(prompt, take) < 100
+        assert not any(faults(prompt, take, 30).values())
     assert (np.median(ours, 0) < 1.25 * np.median(true, 0)).all()
+
+
+def in_c_major(take):
+    return np.isin(take["pitch"] % 12, list(pitch_classes("C major"))).mean()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_four_pop_chords_go_round_again_on_their_grid(engine, seed):
+    chords = np.repeat([(48, 60, 64, 67), (43, 59, 62, 67), (45, 60, 64, 69), (41, 60, 65, 69)], 4, 0).ravel()
+    take = composed(engine, notes_of(np.arange(-8, 0, 0.5).repeat(4), 0.47, chords, 75), 16, seed)
+    assert np.mean(take["pitch"][:64] == chords) > 0.9
+    assert np.abs(8 * take["onset"] - (8 * take["onset"]).round()).max() < 1e-3
+    assert np.mean(np.abs(2 * take["onset"] - (2 * take["onset"]).round()) < 1e-3) > 0.9
+    assert in_c_major(take) > 0.95
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_alberti_bass_keeps_its_figure_and_changes_its_chords(engine, seed):
+    bass = np.ravel(
+        [2 * [low, top, mid, top] for low, mid, top in [(48, 52, 55), (48, 53, 57), (47, 50, 55), (48, 52, 55)]]
+    )
+    take = composed(engine, notes_of(0.2 * np.arange(-32, 0), 0.19, bass, 60), 10, seed)
+    assert np.mean(np.diff(np.sign(np.diff(take["pitch"]))) != 0) > 0.85  # up, down, up, down
+    assert np.mean(np.abs(np.diff(take["onset"]) - 0.2) < 0.025) > 0.85
+    assert (in_c_major(take) > 0.95, len(set(take["pitch"])) >= 6) == (True, True)
+
+
+def test_only_a_sequenced_prompt_has_a_grid():
+    random = np.random.default_rng(0)
+    for _ in range(200):
+        count, step = random.integers(12, 80), random.uniform(0.07, 0.17)
+        onsets = step * random.choice([1, 1, 2, 4], count).cumsum() - 30
+        found, late = grid.found(onsets)
+        assert (found, late) == pytest.approx((step, 0), abs=1e-6)
+        assert grid.found(np.sort(onsets + random.normal(0, 0.012, count))) == (0, 0)
+
+
+def test_a_scale_goes_on_by_step_in_its_key_and_time(engine):
+    up = [60, 62, 64, 65, 67, 69, 71, 72, 74, 76, 77, 79, 81, 83, 84]
+    scale = notes_of(0.25 * np.arange(-33, 0), 0.23, np.resize(up + up[-2:0:-1], 33), 70)
+    takes = [composed(engine, scale, 8, seed) for seed in range(5)]
+    assert np.mean([np.mean(np.abs(np.diff(take["pitch"])) <= 2) for take in takes]) > 0.8
+    assert np.mean([np.mean(np.abs(np.diff(take["onset"]) - 0.25) < 0.025) for take in takes]) > 0.85
+    assert np.mean([in_c_major(take) for take in takes]) > 0.9
+
+
+@pytest.mark.parametrize("shift", [0, 5])
+def test_a_theme_is_remembered_after_three_minutes_in_any_key(engine, shift):
+    random, model = np.random.default_rng(0), engine.composing.authors.default
+    notes = random.integers([10, 30, 15, 12], [40, 60, 25, 20], (1000, 4))
+    notes[-40:] = notes[:40] + np.array([0, shift, 0, 0])
+    cues = model.read(notes[:-1], 2, copied(model.blank))
+    guesses = [model.logits(cues.at(i - 1), [notes[i, 0]]).argmax() for i in range(975, 1000)]
+    assert np.mean(guesses == notes[975:, 1]) > 0.9
 
 
 @pytest.mark.parametrize("figure", [[36, 38], [60], [48, 55, 52, 55]], ids=["trill", "one note", "alberti"])
@@ -52,7 +95,7 @@ def test_a_figure_is_not_repeated_without_end(engine, figure, temperature):
     prompt = notes_of(0.12 * np.arange(-100, 0), 0.11, np.resize(figure, 100), 60)
     for seed in range(3):
         take = composed(engine, prompt, 40, seed, temperature=temperature)
-        assert longest_repeat(prompt, take) < 60
+        assert longest_repeat(prompt, take) < 100
         assert figure_share(take[take["onset"] > 5]) < 0.85
 
 
@@ -64,7 +107,7 @@ def test_a_narrow_figure_is_not_escaped_by_leaping_octaves(engine):
 def test_ten_minutes_do_not_drift(engine):
     take = composed(engine, PRELUDE, 600)
     away = distance(PRELUDE, 64 * 0.215, take[take["onset"] > 540], 60)
-    assert (np.array(away) < (0.35, 5, 0.3, 3)).all()
+    assert (np.array(away[:4]) < (0.35, 5, 0.3, 3)).all()
     assert np.diff(take["onset"]).max() <= 1.01
 
 

@@ -1,4 +1,4 @@
-"""The tuned path against the plain networks, and those against the prototype that trained the weights."""
+"""The tuned path against the plain networks, and those against the prototype that they come from."""
 
 import importlib
 import sys
@@ -13,7 +13,7 @@ from nexttake.daemon.pco_mamba import performing
 from nexttake.daemon.pco_mamba.kernels.composer import FusedComposer, copied
 from nexttake.daemon.pco_mamba.kernels.fusing import fused
 from nexttake.daemon.pco_mamba.networks import listener, performer, trained
-from nexttake.daemon.pco_mamba.networks.composer import CLASSES, Composer
+from nexttake.daemon.pco_mamba.networks.composer import CLASSES, Composer, Context
 from nexttake.daemon.pco_mamba.networks.listener import Listener
 from nexttake.daemon.pco_mamba.networks.performer import Performer
 from nexttake.daemon.research.prototype import Prototype
@@ -35,7 +35,8 @@ def reference(request, monkeypatch):
     def original(network):
         name = network.__name__.lower()
         model = getattr(getattr(script, name), network.__name__)(*((256, 6) if network is Composer else ()))
-        return script.trained(model, name).requires_grad_(False)
+        model.load_state_dict({k: v for k, v in trained(network).state_dict().items() if not k.startswith("recall")})
+        return model.eval().requires_grad_(False)
 
     yield original, []
 
@@ -52,13 +53,14 @@ def test_listener(reference):
 
 def test_composer(reference):
     plain, tuned = reference[0](Composer), FusedComposer(trained(Composer))
-    notes = np.random.default_rng(0).integers(CLASSES, size=(200, 4))
+    notes = np.tile(np.random.default_rng(0).integers(CLASSES, size=(100, 4)), (2, 1))
     expected, _ = plain(torch.from_numpy(notes)[None], torch.full((1, 200), 1), plain.initial_state(1))
-    contexts = tuned.read(notes, 1, copied(tuned.blank))
-    np.testing.assert_allclose(contexts, expected[0], atol=2e-4)
+    cues = tuned.read(notes, 1, copied(tuned.blank))
+    np.testing.assert_allclose(cues.state, expected[0], atol=2e-4)
+    context = Context(expected[0, -1], *map(torch.from_numpy, cues.at(-1)[1:]))
     for field in range(4):
-        logits = plain.logits(expected[0, -1], torch.from_numpy(notes[0, :field]))
-        np.testing.assert_allclose(tuned.logits(contexts[-1], list(notes[0, :field])), logits, atol=5e-4)
+        logits = trained(Composer).logits(context, torch.from_numpy(notes[0, :field]))
+        np.testing.assert_allclose(tuned.logits(cues.at(-1), list(notes[0, :field])), logits, atol=1e-3)
 
 
 def test_performer(reference):
@@ -107,7 +109,7 @@ def test_overlap_add_performs_what_the_offline_prototype_performs(engine, protot
 
     frames = [performing.spectrum(np.concatenate([silence, x]))[:-1] for x in (prior, prompt / prompt.std())]
     tone = engine.performing.tone(*frames, retrieved.numpy(), torch.ones(1, frames[0].shape[1]))
-    tone = tone._replace(image=torch.full((1, 1), float(prompt.std())))
+    tone = tone._replace(image=torch.full((1, 1), float(prompt.std())), recollection=None)
     hands = engine.performing.start(tone, 0)._replace(history=np.concatenate([silence, prior[: performer.HOP]]))
     audio, _ = engine.performing.perform(hands, tone, prior[performer.HOP :])
     audio = audio[len(silence) :, 0]

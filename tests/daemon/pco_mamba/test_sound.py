@@ -13,7 +13,7 @@ from nexttake.daemon.audio.resample import resample
 from nexttake.daemon.pco_mamba import library, voices
 from nexttake.daemon.pco_mamba.steering import Steering
 from nexttake.daemon.pco_mamba.survey import tuning, tuning_windows
-from nexttake.daemon.research.joins import join
+from nexttake.daemon.research.evaluation.joins import join
 from support import CLIPS, PHRASE, PHRASE_PITCHES, RATE, decibels, needs_shared, play, read
 
 SHORT = PHRASE[: 7 * RATE]
@@ -191,7 +191,7 @@ def test_retrieval_aggregates_the_best_entries_above_the_threshold():
 @pytest.mark.parametrize("name", ["fluidr3", "salamander", "splendid", "tonejs"])
 def test_every_key_of_a_cached_piano_is_in_tune(engine, base_settings, name):
     engine.library.piano(name)
-    piano = library.Library(engine.ear, base_settings.cache / "pianos").piano(name)
+    piano = library.Library(engine.ear, engine.stamps[0], base_settings.cache / "pianos").piano(name)
     for pitch in range(48, 109):
         audio = voices.dry(piano, notes_of([0], 1, pitch, 70), 0, 0, RATE // 2)
         hertz, wanted = np.fft.rfftfreq(2**17, 1 / RATE), 440 * 2 ** ((pitch - 69) / 12)
@@ -201,5 +201,5 @@ def test_every_key_of_a_cached_piano_is_in_tune(engine, base_settings, name):
 
 def test_a_damaged_cache_is_made_again(engine, tmp_path):
     (tmp_path / "tonejs-samples.safetensors").write_bytes(b"half a file")
-    piano = library.Library(engine.ear, tmp_path).piano("tonejs")
+    piano = library.Library(engine.ear, engine.stamps[0], tmp_path).piano("tonejs")
     assert np.array_equal(piano.audio, engine.library.piano("tonejs").audio)

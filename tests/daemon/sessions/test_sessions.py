@@ -168,7 +168,7 @@ def test_the_sessions_command(talk, daemon, tmp_path):
 
 def test_after_the_weights_change_the_notes_are_replayed(talk, daemon, engine, monkeypatch):
     expected = talk.fork().next(12)
-    monkeypatch.setattr(snapshot, "engine_stamp", lambda: "other weights")
+    monkeypatch.setattr(snapshot, "engine_stamp", lambda engine: "other weights")
     stream = Session(engine, Store(daemon.settings.sessions), talk.name).stream()
     audio, notes, _ = play(engine, stream, 12 * RATE)
     assert decibels(audio) == pytest.approx(decibels(expected), abs=3)

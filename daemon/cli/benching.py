@@ -1,4 +1,4 @@
-"""The commands that measure and train. They alone reach into `research`."""
+"""`nexttake bench`."""
 
 import importlib
 from pathlib import Path
@@ -27,6 +27,3 @@ def bench(settings: Settings, prompt: Path | None, rounds: int, only: str | None
         module = importlib.import_module(f"nexttake.daemon.research.bench_{name}")
         for line in module.report(settings, rounds, *[prompt] * (name == "continue")):
             click.echo(line)
-
-
-COMMANDS = [bench]

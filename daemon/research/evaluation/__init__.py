@@ -1,0 +1,1 @@
+"""`nexttake eval`: the papers' measures, each suite as tables and plots."""

@@ -12,6 +12,11 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
+# mamba-ssm's Python alone, whose reference scan a test compares with. Its kernels need CUDA.
+build/reference: | $(INSTALLED)
+	MAMBA_FORCE_BUILD=TRUE MAMBA_SKIP_CUDA_BUILD=TRUE $(BIN)/python -m pip install --quiet --no-deps \
+		--no-build-isolation --target $@ mamba-ssm
+
 demo: $(INSTALLED)
 	$(BIN)/nexttake demo -o demo.wav
 

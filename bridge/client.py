@@ -1,6 +1,6 @@
 """The Python client, which the command line uses too."""
 
-import secrets
+import os
 import socket
 import time
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ PATIENCE = 30  # seconds without any answer after which the daemon counts as gon
 
 
 def new_id() -> str:
-    return secrets.token_hex(4)
+    return os.urandom(8).hex()
 
 
 def check_version(state: State, port: int) -> None:

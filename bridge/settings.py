@@ -2,14 +2,12 @@
 
 import os
 import re
-import tomllib
 from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 import platformdirs
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
-from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.protocol import explained
@@ -46,6 +44,8 @@ Weights = Annotated[str, AfterValidator(_hub_id_or_folder)]
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    import tomllib
+
     try:
         return tomllib.loads(path.read_text("utf-8-sig"))
     except UnicodeDecodeError:
@@ -72,8 +72,8 @@ def private_file(path: Path) -> Path:
     return path
 
 
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix=ENVIRONMENT_PREFIX, env_ignore_empty=True, frozen=True)
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
     home: Folder = platformdirs.user_data_path("nexttake", appauthor=False)
     cache: Folder = platformdirs.user_cache_path("nexttake", appauthor=False)
@@ -89,15 +89,16 @@ class Settings(BaseSettings):
     keep_jobs: int = Field(100_000, ge=100)
     cluster: str = ""
     host: IPv4Address = LOOPBACK
-    senders: Annotated[tuple[IPv4Network, ...], NoDecode, BeforeValidator(_items)] = ()
-    folders: Annotated[tuple[Folder, ...], NoDecode, BeforeValidator(_items)] = ()
+    senders: Annotated[tuple[IPv4Network, ...], BeforeValidator(_items)] = ()
+    folders: Annotated[tuple[Folder, ...], BeforeValidator(_items)] = ()
     token: str = Field("", max_length=256, repr=False)
 
     @classmethod
     def load(cls, **flags: Any) -> Self:
         where = f" (from a flag or a {ENVIRONMENT_PREFIX} variable)"
         try:
-            given = cls(**{name: value for name, value in flags.items() if value is not None})
+            variables = {name: os.environ.get(ENVIRONMENT_PREFIX + name.upper()) or None for name in cls.model_fields}
+            given = cls(**{name: value for name, value in [*variables.items(), *flags.items()] if value is not None})
             config = given.home / CONFIG
             if not config.is_file():
                 return given

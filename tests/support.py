@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 import pytest
 import soundfile
+import torch
 from pythonosc.osc_message import OscMessage
 from pythonosc.osc_message_builder import build_msg
 
@@ -29,6 +30,10 @@ PHRASE_PITCHES = [
     for chord in [(60, 64, 67, 72, 76), (60, 62, 69, 74, 77), (59, 62, 67, 74, 77), (60, 64, 67, 72, 76)]
     for finger in 2 * (0, 1, 2, 3, 4, 2, 3, 4)
 ]
+
+
+def on_gpu(kind):
+    return pytest.mark.skipif(not getattr(torch, kind).is_available(), reason=f"no {kind} device")
 
 
 def read(path):

@@ -7,8 +7,10 @@ import click
 
 from nexttake.bridge.settings import Settings
 from nexttake.daemon.cli.options import with_settings
+from nexttake.daemon.cli.training import research_extra
 
-BENCHMARKS = ("continue", "edit", "live", "cluster", "scale")
+BENCHMARKS = ("continue", "edit", "live", "width", "peers", "scale", "cluster")
+WITH_PROMPT = ("continue", "width", "peers")
 
 
 @click.command()
@@ -22,8 +24,10 @@ def bench(settings: Settings, prompt: Path | None, rounds: int, only: str | None
     The continuation uses the first 30 s of PROMPT, or of the built-in phrase repeated, and a daemon of its own.
     The edit uses random weights of the real size, so it needs no download.
     `--only live` times sessions instead, and plays aloud through the default sound device.
+    The manual's page of figures says what the others measure.
     """
     for name in [only] if only else BENCHMARKS[:2]:
-        module = importlib.import_module(f"nexttake.daemon.research.bench_{name}")
-        for line in module.report(settings, rounds, *[prompt] * (name == "continue")):
+        with research_extra():
+            module = importlib.import_module(f"nexttake.daemon.research.bench_{name}")
+        for line in module.report(settings, rounds, *[prompt] * (name in WITH_PROMPT)):
             click.echo(line)

@@ -12,10 +12,9 @@ from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.protocol import Continue, Edit, FileJob, Progress, Take, Transcribe
 from nexttake.bridge.settings import Settings
 from nexttake.daemon import DEMO_PHRASE
-from nexttake.daemon.cli.options import request_flags, with_settings
+from nexttake.daemon.cli import progress
+from nexttake.daemon.cli.options import ANY_PATH, request_flags, with_settings
 from nexttake.daemon.cli.placing import is_among, move_onto
-
-BAR = "{desc:<10} {percentage:3.0f}% |{bar:30}| {elapsed}{postfix}"
 
 
 def full_path(text: str) -> Path:
@@ -27,8 +26,6 @@ def full_path(text: str) -> Path:
 
 
 def make(settings: Settings, kind: type[FileJob], source: str, flags: dict[str, Any]) -> None:
-    from tqdm import tqdm
-
     values = {name: value for name, value in flags.items() if value is not None}
     path, out = full_path(source), full_path(values["out"]) if "out" in values else None
     sources = [path]
@@ -38,19 +35,14 @@ def make(settings: Settings, kind: type[FileJob], source: str, flags: dict[str, 
     if out and is_among(out, sources):
         raise NexttakeError(f"{out} is a source, which is never replaced; choose another name.")
     job = kind.checked(values | {"id": new_id(), "path": str(path), "out": out and str(out)})
-    client, takes, stage = Client(settings), [], ""
+    client, takes = Client(settings), []
     try:
-        with tqdm(total=1.0, desc="starting", bar_format=BAR, leave=False, disable=None) as bar:
+        with progress.shown() as show:
             for reply in client.run(job):
                 if isinstance(reply, Take):
                     takes.append(reply)
-                elif isinstance(reply, Progress) and bar.disable:  # not a terminal: a line for each stage
-                    if stage != (stage := reply.stage):
-                        click.echo(stage, err=True)
                 elif isinstance(reply, Progress):
-                    bar.n = reply.fraction
-                    bar.postfix = "" if reply.left is None else f"{tqdm.format_interval(reply.left)} left"
-                    bar.set_description_str(reply.stage)
+                    show(reply)
         if out and len(takes) == 1 and not out.is_dir():
             takes = [move_onto(takes[0], out, sources)]
     except KeyboardInterrupt:
@@ -65,7 +57,7 @@ def make(settings: Settings, kind: type[FileJob], source: str, flags: dict[str, 
 
 
 @click.command("continue")
-@click.argument("prompt")
+@click.argument("prompt", type=ANY_PATH)
 @click.option("--seconds", default="30", metavar="N", show_default=True, help="The take's length.")
 @request_flags(Continue)
 @with_settings
@@ -75,7 +67,7 @@ def continue_piano(settings: Settings, prompt: str, **flags: Any) -> None:
 
 
 @click.command()
-@click.argument("mix")
+@click.argument("mix", type=ANY_PATH)
 @click.option("--stem", default="", metavar="STEM", help=Edit.model_fields["stem"].description)
 @click.option("--target", default="", metavar="TEXT", help=Edit.model_fields["target"].description)
 @request_flags(Edit)
@@ -86,7 +78,7 @@ def edit(settings: Settings, mix: str, **flags: Any) -> None:
 
 
 @click.command()
-@click.argument("audio")
+@click.argument("audio", type=ANY_PATH)
 @request_flags(Transcribe)
 @with_settings
 def transcribe(settings: Settings, audio: str, **flags: Any) -> None:
@@ -103,6 +95,3 @@ def demo(settings: Settings, out: str | None) -> None:
     if out is None:
         (settings.make_home() / settings.takes).mkdir(exist_ok=True)
     make(settings, Continue, str(DEMO_PHRASE), {"seconds": 20, "out": out or str(settings.takes)})
-
-
-COMMANDS = [continue_piano, edit, transcribe, demo]

@@ -72,7 +72,7 @@ def jobs(settings: Settings, last: int) -> None:
         for entry in journal.latest(last):
             request, when = entry.request, time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.accepted))
             subject = getattr(request, "path", None) or getattr(request, "session", "")
-            click.echo(f"{request.id:<8}  {entry.state:<9}  {when}  {request.name} {subject}")
+            click.echo(f"{request.id:<16}  {entry.state:<9}  {when}  {request.name} {subject}")
             for reply in journal.replies(request.id):
                 if isinstance(reply, Take | Error):
                     click.echo(f"    {reply.path if isinstance(reply, Take) else reply.message}")
@@ -93,6 +93,3 @@ def list_presets(settings: Settings) -> None:
     for preset in presets.listing(settings.presets):
         click.echo(f"{preset.preset:<14} {preset.request:<9} {preset.description}")
     click.echo(f"Your own go in {settings.presets}", err=True)
-
-
-COMMANDS = [serve, status, stop, jobs, cancel, list_presets]

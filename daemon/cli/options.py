@@ -10,6 +10,7 @@ from nexttake.bridge.protocol import Checked
 from nexttake.bridge.settings import Settings
 
 Command = Callable[..., Any]
+ANY_PATH = click.Path(readable=False)  # for the shell to complete; the daemon checks it
 
 
 def with_settings(command: Command) -> Command:
@@ -36,7 +37,8 @@ def request_flags(kind: type[Checked], without: tuple[str, ...] = ()) -> Callabl
             numeric = {int, float} & {field.annotation, *get_args(field.annotation)}
             default = "" if field.default is None else f"  [default: {field.default}]"
             metavar = "N" if numeric else name.upper()
-            command = click.option(*flags, metavar=metavar, help=f"{field.description}{default}")(command)
+            kind_of = ANY_PATH if name in ("out", "stem_file") else None
+            command = click.option(*flags, type=kind_of, metavar=metavar, help=f"{field.description}{default}")(command)
         return command
 
     return decorate

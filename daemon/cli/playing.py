@@ -16,7 +16,7 @@ from nexttake.bridge.protocol import Control, Play, Played, Progress, SessionCon
 from nexttake.bridge.settings import Settings
 from nexttake.daemon import DEMO_PHRASE
 from nexttake.daemon.cli.making import full_path
-from nexttake.daemon.cli.options import request_flags, with_settings
+from nexttake.daemon.cli.options import ANY_PATH, request_flags, with_settings
 from nexttake.daemon.pco_mamba.shelf import check_composer, check_piano
 
 STEPS = {"t": ("temperature", 0.05), "d": ("density", 1), "l": ("loudness", 4), "r": ("register", 3), "o": ("room", 3)}
@@ -81,7 +81,7 @@ class Console:
 
 
 @click.command()
-@click.argument("prompt", required=False)
+@click.argument("prompt", required=False, type=ANY_PATH)
 @click.option("--session", "name", metavar="NAME", help="Go on with this session, or open it.  [default: a new one]")
 @request_flags(Play, without=("notes",))
 @request_flags(SessionControls)

@@ -20,7 +20,8 @@ def research_extra() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise NexttakeError(f"This needs {error.name}; install nexttake with its `research` extra.", "failed") from None
+        extra = "cluster" if error.name == "ray" else "research"
+        raise NexttakeError(f"This needs {error.name}; install nexttake with its `{extra}` extra.", "failed") from None
 
 
 def studio_flags(command: Command) -> Command:

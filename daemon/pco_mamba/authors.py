@@ -3,8 +3,10 @@
 from functools import lru_cache
 from pathlib import Path
 
+import torch
+
 from nexttake.daemon.pco_mamba import shelf
-from nexttake.daemon.pco_mamba.kernels.composer import FusedComposer
+from nexttake.daemon.pco_mamba.kernels.composer import CPU, FusedComposer
 from nexttake.daemon.pco_mamba.networks import trained, weights_file
 from nexttake.daemon.pco_mamba.networks.composer import Composer
 
@@ -12,9 +14,9 @@ LOADED = 4
 
 
 class Authors:
-    def __init__(self, weights: Path | None = None, own: Path | None = None) -> None:
-        self.default, self._own = FusedComposer(trained(Composer, weights)), own
-        self._loaded = lru_cache(LOADED)(lambda folder, _: FusedComposer(trained(Composer, folder)))
+    def __init__(self, weights: Path | None = None, own: Path | None = None, device: torch.device = CPU) -> None:
+        self.default, self._own = FusedComposer(trained(Composer, weights), device), own
+        self._loaded = lru_cache(LOADED)(lambda folder, _: FusedComposer(trained(Composer, folder), device))
 
     def check(self, name: str | None) -> None:
         shelf.check_composer(name, self._own)

@@ -23,6 +23,7 @@ from nexttake.daemon.pco_mamba import join, room, sound, voices
 from nexttake.daemon.pco_mamba.authors import Authors
 from nexttake.daemon.pco_mamba.composing import Composing, Mind, Reading
 from nexttake.daemon.pco_mamba.hearing import Ear, Transcript
+from nexttake.daemon.pco_mamba.kernels.chunk_scan import with_chunk_scan
 from nexttake.daemon.pco_mamba.kernels.fusing import fused
 from nexttake.daemon.pco_mamba.library import Library
 from nexttake.daemon.pco_mamba.networks import Network, stamp, trained
@@ -65,7 +66,7 @@ def _unwatched(fraction: float) -> None:
 
 
 class Engine:
-    """Listener and performer run on `device`. Composer and voices go note by note, which suits the CPU."""
+    """The networks run on `device`; the voices, the room and the drawing of notes always on the CPU."""
 
     def __init__(
         self,
@@ -78,13 +79,17 @@ class Engine:
         """What the folder `weights` holds replaces the shipped networks."""
 
         def placed(network: type[Network]) -> Network:
-            return fused(trained(network, weights)) if device.type == "cpu" else trained(network, weights).to(device)
+            return (
+                fused(trained(network, weights))
+                if device.type == "cpu"
+                else with_chunk_scan(trained(network, weights).to(device))
+            )
 
         if weights and not any(weights.glob("*.safetensors")):
             raise NexttakeError(f"{weights} has no weights; name a folder that `nexttake train` wrote.", "failed")
         self.stamps = [stamp(network, weights) for network in (Listener, Composer, Performer)]
         self.ear = Ear(placed(Listener))
-        self.composing = Composing(Authors(weights, own_composers))
+        self.composing = Composing(Authors(weights, own_composers, device))
         self.performing = Performing(placed(Performer))
         self.library = Library(self.ear, self.stamps[0], cache, own_pianos)
 

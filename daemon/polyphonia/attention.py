@@ -50,7 +50,7 @@ class Pass:
     record: list[Tensor] | None = None  # inversion adds what each interpolated layer saw
     source: Iterator[Tensor] | None = None  # and an edit takes it back, in the same order
     guide: Guide | None = None
-    strength: float = 0.0
+    strength: Tensor | float = 0.0
 
 
 class SelfAttention(nn.Module):

@@ -17,7 +17,7 @@ def _one_dnn(weight: Tensor) -> bool:
 
 
 def fastest_dtype(device: torch.device) -> torch.dtype:
-    if device.type == "cuda":
+    if device.type != "cpu":
         return torch.float16
     native = torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     return torch.bfloat16 if native else torch.float32

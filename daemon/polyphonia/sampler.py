@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from nexttake.daemon.kernels.graphs import graphed
 from nexttake.daemon.polyphonia.attention import Context, Guide, Pass
 from nexttake.daemon.polyphonia.unet import UNet
 
@@ -57,10 +59,9 @@ class Sampler:
         self._unet, self._steps, self._method, self._source = unet, steps, method, source
 
     def invert(self, z: Tensor, stepped: Callable[[], None]) -> Inversion:
-        latents, records, size = [z], {}, 0
+        latents, records, size, recorded = [z], {}, 0, graphed(self._recorded, z.device)
         for i, step in enumerate(self._steps):
-            record: list[Tensor] = []
-            noise = self._unet(z, step.timestep, Pass(self._source, self._method.blocks, record))
+            noise, *record = recorded(z, z.new_full((1,), step.timestep))
             latents.append(z := moved(z, noise, step.clean, step.noisy))
             size += sum(seen.nbytes for seen in record)
             if size <= RECORD_BYTES:
@@ -70,14 +71,23 @@ class Sampler:
 
     def edit(self, z: Tensor, inversion: Inversion, target: Context, guide: Guide) -> Iterator[Tensor]:
         """Yields the takes' latents after each step. The caller may change one in place before the next step."""
-        method, unet = self._method, self._unet
-        guide = unet.arranged(guide, z.shape[3])
+        method, recorded = self._method, graphed(partial(self._recorded, record_only=True), z.device)
+        calibrated = graphed(partial(self._calibrated, target, self._unet.arranged(guide, z.shape[3])), z.device)
         for done, (i, step) in enumerate(reversed(list(enumerate(self._steps)))):
-            record = inversion.records.get(i, [])
-            if not record:
-                unet(inversion.latents[i : i + 1], step.timestep, Pass(self._source, method.blocks, record), True)
+            timestep = z.new_full((1,), step.timestep)
+            record = inversion.records.get(i) or recorded(inversion.latents[i : i + 1], timestep)[1:]
             strength = method.strength * SCHEDULES[method.schedule](done / max(len(self._steps) - 1, 1))
-            run = Pass(target, method.blocks, source=iter(record), guide=guide, strength=strength)
-            negative, positive = unet(z, step.timestep, run).chunk(2)
-            z = moved(z, torch.lerp(negative, positive, method.guidance), step.noisy, step.clean)
-            yield z
+            (noise,) = calibrated(z, timestep, z.new_full((), strength), *record)
+            yield (z := moved(z, noise, step.noisy, step.clean))
+
+    def _recorded(self, z: Tensor, timestep: Tensor, record_only: bool = False) -> list[Tensor]:
+        """The noise, then what the interpolated layers saw."""
+        record: list[Tensor] = []
+        return [self._unet(z, timestep, Pass(self._source, self._method.blocks, record), record_only), *record]
+
+    def _calibrated(
+        self, target: Context, guide: Guide, z: Tensor, timestep: Tensor, strength: Tensor, *record: Tensor
+    ) -> list[Tensor]:
+        run = Pass(target, self._method.blocks, source=iter(record), guide=guide, strength=strength)
+        negative, positive = self._unet(z, timestep, run).chunk(2)
+        return [torch.lerp(negative, positive, self._method.guidance)]

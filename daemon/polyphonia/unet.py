@@ -112,13 +112,13 @@ class UNet(nn.Module):
 
         return Guide(*map(band_major, guide))
 
-    def forward(self, z: Tensor, timestep: int, run: Pass, record_only: bool = False) -> Tensor:
+    def forward(self, z: Tensor, timestep: Tensor, run: Pass, record_only: bool = False) -> Tensor:
         """The predicted noise: all the takes in `z` for each row of the conditioning.
 
         With `record_only`, the run may stop after the last calibrated block, and its result means nothing.
         """
         rows = len(z) * len(next(iter(run.context.values())).keys)
-        time = F.silu(self.time_embedding(self.time_proj(z.new_full((1,), timestep)).to(self.dtype)))
+        time = F.silu(self.time_embedding(self.time_proj(timestep).to(self.dtype)))
         x: Tensor = self.enter(z.mT.to(self.dtype))
         skips = [x]
         for block in self.down:

@@ -1,7 +1,8 @@
 """`nexttake bench`: the edit loop beside its literal form, on a real-size UNet with random weights, in one run."""
 
 import copy
-from collections.abc import Iterator
+import statistics
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -61,6 +62,13 @@ def tuned(unet: UNet, method: Method, case: Case) -> Tensor:
     return z
 
 
+def again(unet: UNet, method: Method, case: Case) -> Callable[[], Tensor]:
+    """A second target, from the first one's inversion."""
+    sampler = Sampler(unet, case.steps, method, unet.context(case.source))
+    inversion = sampler.invert(case.z, lambda: None)
+    return lambda: [*sampler.edit(inversion.latents[-1:], inversion, unet.context(case.target), case.guide)][-1]
+
+
 def distance(x: Tensor, reference: Tensor) -> float:
     return float(torch.dist(x, reference) / reference.square().sum().sqrt())
 
@@ -77,13 +85,16 @@ def report(settings: Settings, rounds: int) -> Iterator[str]:
     }
     literal = partial(Literal(nn.Module.to(stock, plain), method).edit, *case)
     yield f"{FRAMES / 100} s edit, {steps} steps each way, on {device}; median of {rounds}"
-    reference = literal()
+    reference, second = literal(), again(*runs[fastest_dtype(device)].args)
     errors = {dtype: distance(run(), reference) for dtype, run in runs.items()}
     # Reading a number from the result waits for a GPU.
     times = [
-        [timed(partial(lambda f: f().sum().item(), run)) for run in (literal, *runs.values())] for _ in range(rounds)
+        [timed(partial(lambda f: f().sum().item(), run)) for run in (literal, second, *runs.values())]
+        for _ in range(rounds)
     ]
-    theirs, *ours = map(list, zip(*times, strict=True))
+    theirs, repeats, *ours = map(list, zip(*times, strict=True))
     yield f"{f'literal, {plain}':<40}{spread(theirs)}"
     for dtype, seconds in zip(runs, ours, strict=True):
         yield f"{f'nexttake, {dtype}':<40}{spread(seconds)} {ratio(theirs, seconds)}, {errors[dtype]:.0e} from it"
+    share = statistics.median(a / b for a, b in zip(repeats, ours[-1], strict=True))
+    yield f"{'a second target':<40}{spread(repeats)} {share:6.2f} of the first one's time"

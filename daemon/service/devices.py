@@ -17,5 +17,6 @@ def chosen(setting: str, lane: str) -> list[torch.device]:
     if missing := [name for name in names if not present.get(name)]:
         raise NexttakeError(f"There is no device {missing[0]}; set NEXTTAKE_DEVICE to auto, then restart.", "failed")
     devices = [torch.device(device) for name in names for device in present[name]]
-    # Sessions have small blocks, and their saved state opens anywhere.
-    return {"edit": devices, "piano": devices[:1], "live": [torch.device("cpu")]}[lane]
+    # The piano goes note by note and block by block, which suits a CPU; a session's saved state then opens anywhere.
+    cpu = [torch.device("cpu")]
+    return {"edit": devices, "piano": cpu if setting == "auto" else devices[:1], "live": cpu}[lane]

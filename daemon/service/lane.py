@@ -117,7 +117,7 @@ class Lane(ABC):
         if not hand.leaving:
             hand.silent = 0
         self._hear(hand, message)
-        if not isinstance(message, Progress | messages.Told):
+        if not isinstance(message, Progress | messages.Told | messages.Spent):
             self.advance()
 
     def _hear(self, hand: Hand, message: Any) -> None:
@@ -130,10 +130,12 @@ class Lane(ABC):
                 self._ledger.tell(message)
                 if message.id in hand.jobs and not self._ledger.open(message.id):  # its take had nowhere to go
                     hand.post(messages.CancelJob(message.id))
+            case messages.Spent() if job := self._ledger.open(message.job):
+                job.spent = message.seconds
             case messages.Told():
                 self._ledger.pass_on(message)
             case messages.Devices():
-                hand.device, self.device = message.own, self.device or message.own
+                hand.device, self.device = message.own, self.device or message.for_edits
                 self._site.devices[self.name] = message.available
                 self._ledger.on_change()
             case messages.Ready():

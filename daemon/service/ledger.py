@@ -38,6 +38,7 @@ class Unfinished:
     listeners: deque[Address]
     accepted: float = field(default_factory=time.time)
     begun: float = 0
+    spent: float = 0  # seconds in its last worker
     takes: int = 0
     deaths: int = 0
     destination: Destination | None = None  # of its latest attempt
@@ -53,7 +54,7 @@ class Ledger:
         self._parts = settings.home / "parts"
         self._unwritten: deque[Take | Done | Error] = deque()
         self.jobs: dict[str, Unfinished] = {}
-        self.latencies: dict[str, deque[tuple[float, float]]] = defaultdict(lambda: deque(maxlen=TIMED))
+        self.latencies: dict[str, deque[tuple[float, float, float]]] = defaultdict(lambda: deque(maxlen=TIMED))
         self.on_change: Callable[[], None] = lambda: None  # a lane has news that is not a job's
 
     @property
@@ -186,7 +187,7 @@ class Ledger:
             shutil.rmtree(self._folder(reply.id), ignore_errors=True)
             del self.jobs[reply.id]
         if isinstance(reply, Done):
-            self.latencies[job.request.name].append((job.begun - job.accepted, time.time() - job.begun))
+            self.latencies[job.request.name].append((job.begun - job.accepted, time.time() - job.begun, job.spent))
         for listener in job.listeners:
             self._send(reply, listener)
         log.info("Job %r: %s %s", reply.id, reply.name, reply.model_dump_json(exclude={"id"}, exclude_none=True))

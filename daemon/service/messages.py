@@ -19,6 +19,14 @@ class CancelJob(NamedTuple):
 class Devices(NamedTuple):
     own: str
     available: int  # on the worker's machine
+    for_edits: str
+
+
+class Spent(NamedTuple):
+    """A job's time in its worker."""
+
+    job: str
+    seconds: float
 
 
 class Ready(NamedTuple):

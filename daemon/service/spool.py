@@ -18,7 +18,7 @@ from nexttake.daemon.service.messages import Address
 
 HOST_PREFIX = "spool:"
 NAME = re.compile(r"([\w-]{1,64})\.\w{1,64}\.osc", re.ASCII)
-POLL, TIDYING, KEEP = 0.01, 2, 20  # seconds
+POLL, TIDYING, KEEP = 0.008, 2, 20  # seconds
 AT_ONCE = 256  # requests
 
 

@@ -1,6 +1,6 @@
 """What `status --json` tells: memory in bytes, and times in seconds."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import psutil
@@ -8,12 +8,14 @@ import psutil
 from nexttake.daemon.service.lane import Lane
 from nexttake.daemon.service.ledger import Ledger
 
+STAGES = ("waiting", "running", "engine")
 LISTED = 4  # of a worker's jobs, so that the reply fits a datagram
 
 
-def _spread(values: Iterable[float]) -> dict[str, float]:
+def _spread(values: Sequence[float]) -> dict[str, float]:
     ordered = sorted(values)
-    return {"median": round(ordered[len(ordered) // 2], 4), "p99": round(ordered[len(ordered) * 99 // 100], 4)}
+    marks = {"median": ordered[len(ordered) // 2], "p99": ordered[len(ordered) * 99 // 100], "last": values[-1]}
+    return {name: round(seconds, 4) for name, seconds in marks.items()}
 
 
 def details(lanes: list[Lane], ledger: Ledger, sessions: int) -> dict[str, Any]:
@@ -30,7 +32,7 @@ def details(lanes: list[Lane], ledger: Ledger, sessions: int) -> dict[str, Any]:
         for hand in lane.hands.values()
     ]
     latencies = {
-        kind: {"jobs": len(times), "waiting": _spread(t[0] for t in times), "running": _spread(t[1] for t in times)}
+        kind: {"jobs": len(times)} | dict(zip(STAGES, map(_spread, zip(*times, strict=True)), strict=True))
         for kind, times in ledger.latencies.items()
     }
     return {

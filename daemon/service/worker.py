@@ -1,5 +1,6 @@
 """Inside a worker: it loads one lane's engine, keeps it warm, and does what comes down its pipe."""
 
+import gc
 import multiprocessing
 import os
 import pkgutil
@@ -65,14 +66,17 @@ def serve(lane: str, number: int, settings: Settings, pipe: Connection, **parts:
         os.environ.setdefault(name, value)
     with suppress(EOFError, ConnectionError, SystemExit):  # the daemon has gone, or is going
         try:
+            gc.disable()  # a fifth of the loading time goes to looking for garbage among torch's objects
             from nexttake.daemon.service.devices import chosen
 
             devices = chosen(settings.device, lane)
-            pipe.send(messages.Devices(str(devices[number]), len(devices)))
+            pipe.send(messages.Devices(str(devices[number]), len(devices), str(chosen(settings.device, "edit")[0])))
             runner = pkgutil.resolve_name(RUNNERS[lane])(devices[number], settings, **parts)
         except Exception as error:
             pipe.send(messages.Unusable(explained(error, "", pipe.send)))
             return
+        gc.freeze()
+        gc.enable()
         pipe.send(messages.Ready())
         if hasattr(runner, "serve"):  # it runs several jobs at once
             runner.serve(pipe)
@@ -107,7 +111,9 @@ class Shift:
         for order in orders(self._pipe):  # anything else was meant for a job that has ended
             if isinstance(order, Work):
                 self._job, self.size = order.request.id, order.hands
-                self._pipe.send(self._work(order))
+                began, ending = time.monotonic(), self._work(order)
+                self._pipe.send(messages.Spent(self._job, time.monotonic() - began))
+                self._pipe.send(ending)
             elif isinstance(order, Part):
                 self._job, report = order.job, Reporter(order.job, self._pipe.send, self._check)
                 self._pipe.send(self._help(order, report))

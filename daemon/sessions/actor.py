@@ -2,12 +2,13 @@
 
 import queue
 import threading
+import time
 from contextlib import suppress
 from functools import partial
 
 from nexttake.bridge import protocol
 from nexttake.bridge.protocol import Done, Play, SessionJob
-from nexttake.daemon.service.messages import Release, Stamped, cancelled
+from nexttake.daemon.service.messages import Release, Spent, Stamped, cancelled
 from nexttake.daemon.service.reporting import Reporter
 from nexttake.daemon.service.work import Work
 from nexttake.daemon.sessions.performance import Performance
@@ -73,7 +74,7 @@ class Actor(threading.Thread):
                 self._unsaved = True
 
     def _job(self, work: Work) -> None:
-        request, shared, session = work.request, self._shared, self._open()
+        request, shared, began, session = work.request, self._shared, time.monotonic(), self._open()
         assert isinstance(request, SessionJob)
 
         def check() -> None:
@@ -98,6 +99,7 @@ class Actor(threading.Thread):
             raise
         if isinstance(request, Play):
             Performance(shared, self.inbox, session, work, request).run()
+        shared.send(Spent(request.id, time.monotonic() - began))
         shared.send(Done(id=request.id))
 
     def _step(self, session: Session, work: Work, request: SessionJob, report: Reporter) -> None:

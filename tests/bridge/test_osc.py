@@ -65,9 +65,9 @@ def test_a_missing_float_is_not_zero():
         parsed(packet("a", "/a.wav", 1, "start", 2.5)[:-4])
 
 
-def test_bundles_keep_their_order_at_any_depth():
+def test_bundles_keep_their_order_as_deep_as_they_may_go():
     a, b, c = (packet(name, name="job") for name in "abc")
-    for _ in range(3000):
+    for _ in range(osc.DEEPEST_BUNDLE - 1):
         b = bundle(b)
     assert [raw.values for raw in osc.unpack(bundle(a, b, c))] == [["a"], ["b"], ["c"]]
     assert not list(osc.unpack(bundle() + struct.pack(">i", -4)))

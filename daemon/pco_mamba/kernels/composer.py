@@ -10,13 +10,16 @@ from nexttake.daemon.audio.arrays import Floats, Ints
 from nexttake.daemon.kernels import lanes
 from nexttake.daemon.kernels.lanes import WIDTH, kernel, load, scratch, silu, store
 from nexttake.daemon.kernels.matmul import aligned, multiply, panels, widened
-from nexttake.daemon.pco_mamba.kernels.mixer import mix, normalise, packed
+from nexttake.daemon.pco_mamba.kernels import trunk
+from nexttake.daemon.pco_mamba.kernels.mixer import normalise
 from nexttake.daemon.pco_mamba.motifs import Motifs, follow
 from nexttake.daemon.pco_mamba.networks.composer import GAIN, LOUDEST_VOTE, REACH, Composer, Head, Recall
 
+CPU = torch.device("cpu")
+
 
 class Memory(NamedTuple):
-    layers: list[tuple[Floats, Floats]]  # each one's convolution and SSM state
+    layers: trunk.Layers
     motifs: Motifs
 
 
@@ -102,23 +105,24 @@ def _packed_head(head: Head) -> tuple[Floats, ...]:
 
 
 class FusedComposer:
-    def __init__(self, model: Composer) -> None:
+    def __init__(self, model: Composer, device: torch.device = CPU) -> None:
+        """The heads stay on the CPU, where the notes are drawn."""
         self._embed = [table.weight.numpy() for table in model.embed]
         self._known = [table.weight.numpy() for table in model.known]
         self._style, self._gain = model.style.weight.numpy(), model.norm.weight.numpy()
-        self._layers = [packed(layer) for layer in model.layers]
+        self._trunk = (
+            trunk.GraphedTrunk(model.layers, device) if device.type == "cuda" else trunk.FusedTrunk(model.layers)
+        )
         self._heads = [(_packed_head(head), head.out.bias.numpy()) for head in model.heads]
         self._recall = [_packed_recall(recall) for recall in model.recall]
-        layers = [(state.conv[0].numpy(), state.hidden[0].numpy()) for state in model.initial_state(1)]
-        self.blank = Memory(layers, Motifs.holding(np.zeros((0, 4), np.int64)))
+        self.blank = Memory(self._trunk.blank, Motifs.holding(np.zeros((0, 4), np.int64)))
 
     def read(self, notes: Ints, style: int, memory: Memory) -> Cue:
         """notes x 4 classes -> the cue after each. Advances `memory` in place: pass a `copied` one."""
         x = self._style[style]
         for field, table in enumerate(self._embed):
             x = x + table[notes[:, field]]
-        for weights, (conv, hidden) in zip(self._layers, memory.layers, strict=True):
-            mix(x, x, x, weights, 0, conv, hidden)
+        self._trunk.read(x, memory.layers)
         return Cue(_normed(x, self._gain), *follow(*memory.motifs, notes))
 
     def logits(self, cue: Cue, known: list[int]) -> Floats:
@@ -132,5 +136,4 @@ class FusedComposer:
 
 
 def copied(memory: Memory) -> Memory:
-    layers = [(conv.copy(), torch.from_numpy(hidden).clone().numpy()) for conv, hidden in memory.layers]  # aligned
-    return Memory(layers, Motifs(*(part.copy() for part in memory.motifs)))
+    return Memory(trunk.copied(memory.layers), Motifs(*(part.copy() for part in memory.motifs)))

@@ -10,6 +10,7 @@ A complex axis is stored as 2n reals: real parts, then imaginary parts.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -29,6 +30,22 @@ def times(z: Tensor, re: Tensor, im: Tensor, dim: int = -1) -> Tensor:
     """Multiply a complex axis by re + i im."""
     z_re, z_im = z.chunk(2, dim)
     return torch.cat([z_re * re - z_im * im, z_re * im + z_im * re], dim)
+
+
+def rotated(step: Tensor, write: Tensor, read: Tensor, decay: Tensor, frequency: Tensor) -> tuple[Tensor, ...]:
+    """... h l d each: B and C of the real form, the time since the chunk began, and its angles' cosine and sine."""
+    a, w = decay[:, None, None], frequency[:, None]
+    elapsed = step.cumsum(-2)
+    cos, sin = torch.cos(w * elapsed), torch.sin(w * elapsed)
+
+    shrink = torch.expm1(a * step)
+    hold_re = shrink * torch.cos(w * step) - 2 * torch.sin(w * step / 2) ** 2
+    hold_im = (shrink + 1) * torch.sin(w * step)
+    write = times(times(write, hold_re, hold_im), a / (a * a + w * w), -w / (a * a + w * w))
+    write = times(write, cos, -sin)
+    read_re, read_im = times(read, cos, sin).chunk(2, -1)
+    read = torch.cat([read_re, -read_im], -1)  # so that a dot product gives Re(C h)
+    return write, read, elapsed, cos, sin
 
 
 def scan(
@@ -51,19 +68,8 @@ def scan(
 
     x, step = split(x), split(step[..., None])
     write, read = split(write[:, :, None]).float(), split(read[:, :, None]).float()
-    a, w = decay[:, None, None], frequency[:, None]
-    elapsed = step.cumsum(3)
-    cos, sin = torch.cos(w * elapsed), torch.sin(w * elapsed)
-
-    shrink = torch.expm1(a * step)
-    hold_re = shrink * torch.cos(w * step) - 2 * torch.sin(w * step / 2) ** 2
-    hold_im = (shrink + 1) * torch.sin(w * step)
-    write = times(times(write, hold_re, hold_im), a / (a * a + w * w), -w / (a * a + w * w))
-    write = times(write, cos, -sin)
-    read_re, read_im = times(read, cos, sin).chunk(2, -1)
-    read = torch.cat([read_re, -read_im], -1)  # so that a dot product gives Re(C h)
-
-    fade = a * elapsed
+    write, read, elapsed, cos, sin = rotated(step, write, read, decay, frequency)
+    fade = decay[:, None, None] * elapsed
     causal = torch.ones(chunk, chunk, dtype=torch.bool, device=x.device).tril()
     between = torch.where(causal, fade - fade.mT, -math.inf).exp()
     y = ((read.to(dtype) @ write.to(dtype).mT) * between).to(dtype) @ x
@@ -86,6 +92,7 @@ class ComplexMamba(nn.Module):
     def __init__(self, dim: int, heads: int, width: int, modes: int, chunk: int, bands: int = 1) -> None:
         super().__init__()
         self.heads, self.width, self.modes, self.chunk = heads, width, modes, chunk
+        self.scan: Callable[..., tuple[Tensor, Tensor | None]] = scan
         inner, channels = heads * width, heads * width + 4 * modes
         self.norm = nn.RMSNorm(dim, eps=NORM_EPSILON)
         self.project_in = nn.Linear(dim, inner + channels, bias=False)
@@ -133,7 +140,7 @@ class ComplexMamba(nn.Module):
 
         step = self.project_step(u).float().unflatten(0, (-1, len(self.step_bias)))
         step = F.softplus(step * self.step_gain[:, None] + self.step_bias[:, None]).flatten(0, 1)
-        y, hidden = scan(x, step, write, read, -self.log_decay.exp(), self.log_frequency.exp(), hidden, self.chunk)
+        y, hidden = self.scan(x, step, write, read, -self.log_decay.exp(), self.log_frequency.exp(), hidden, self.chunk)
         y = self.project_out(self.gate_norm((y + x * self.skip).flatten(2) * F.silu(gate)))
         return y, padded[:, length:].float(), hidden
 

@@ -18,7 +18,7 @@ def guided(unet: UNet, rows: Conditioning, guidance: float) -> Predictor:
     run = Pass(unet.context(rows))
 
     def predict(z: Tensor, step: Step) -> Tensor:
-        negative, positive = unet(z, step.timestep, run).chunk(2)
+        negative, positive = unet(z, z.new_full((1,), step.timestep), run).chunk(2)
         return torch.lerp(negative, positive, guidance)
 
     return predict

@@ -52,9 +52,9 @@ def test_the_chunked_scan_is_the_recurrence(length, chunk, seed):
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("loudness", [1e-3, 1, 1e3])
-def test_the_fused_layer_is_the_layer_around_the_recurrence(shape, loudness, monkeypatch):
-    monkeypatch.setattr("nexttake.daemon.pco_mamba.networks.ssm.scan", lambda *inputs: recurrence(*inputs[:-1]))
+def test_the_fused_layer_is_the_layer_around_the_recurrence(shape, loudness):
     layer = random_layer(shape, bands=3)
+    layer.scan = lambda *inputs: recurrence(*inputs[:-1])
     layer.step_gain *= 4  # steps from nearly none to several turns
     u = loudness * torch.randn(6, 141, shape[0])
     _, state = layer.carry(u.flip(1), layer.initial_state(6))

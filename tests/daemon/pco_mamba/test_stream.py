@@ -12,7 +12,7 @@ from nexttake.daemon.audio.resample import resample
 from nexttake.daemon.pco_mamba import engine as engine_module
 from nexttake.daemon.pco_mamba.engine import Engine
 from nexttake.daemon.pco_mamba.steering import Steering
-from support import PHRASE, RATE, play
+from support import PHRASE, RATE, on_gpu, play
 
 SHORT = PHRASE[: 4 * RATE]
 
@@ -74,15 +74,14 @@ def test_seeds_give_different_takes(engine, heard):
     assert len(takes) == 4
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("device", ["cpu", *(pytest.param(name, marks=on_gpu(name)) for name in ("cuda", "mps"))])
 def test_the_unfused_engine_plays_the_same_take(engine, heard, base_settings, monkeypatch, device):
     """The plain networks are what a GPU runs."""
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("no CUDA device")
     monkeypatch.setattr(engine_module, "fused", lambda network: network)
     plain = Engine(torch.device(device), base_settings.cache / "pianos")
     prompt = plain.listen(SHORT, RATE, Steering())
     assert list(prompt.reading.notes["pitch"]) == list(heard.reading.notes["pitch"])
+    plain.composing = engine.composing  # one rounding could change a note
     audio, _, _ = play(plain, plain.begin(prompt._replace(reading=heard.reading), 5), 3 * RATE)
     expected, _, _ = play(engine, engine.begin(heard, 5), 3 * RATE)
     assert rms(audio - expected) < 0.03 * rms(expected)

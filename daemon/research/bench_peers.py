@@ -1,0 +1,66 @@
+"""`nexttake bench --only peers`: beside MusicGen-small, and beside Transkun if that is installed."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib import resources
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+import torch
+from transformers import MusicgenDecoderConfig, MusicgenForCausalLM
+
+from nexttake.bridge.client import new_id
+from nexttake.bridge.protocol import Continue, Transcribe
+from nexttake.bridge.settings import Settings
+from nexttake.daemon import DEMO_PHRASE
+from nexttake.daemon.audio.arrays import Floats
+from nexttake.daemon.audio.region import open_region
+from nexttake.daemon.audio.resample import resample
+from nexttake.daemon.polyphonia.layers import fastest_dtype
+from nexttake.daemon.research.rig import own_daemon, ratio, spread, timed
+
+RATE, HEARD = 44_100, 30
+PROMPT, TAKE, FRAME_RATE, CODEBOOKS = 10, 5, 50, 4  # MusicGen holds 30 s in all
+
+
+def _musicgen(dtype: torch.dtype) -> Callable[[], object]:
+    """Its decoder alone, with random weights: no guidance, text encoder or codec, all of which would add time."""
+    model: Any = MusicgenForCausalLM(MusicgenDecoderConfig()).eval().to(dtype)
+
+    def continued() -> None:
+        codes, cache = torch.randint(2048, (CODEBOOKS, PROMPT * FRAME_RATE)), None
+        for _ in range(TAKE * FRAME_RATE):
+            out = model(codes, past_key_values=cache, use_cache=True)
+            codes, cache = out.logits[:, -1].float().softmax(-1).multinomial(1), out.past_key_values
+
+    return continued
+
+
+def _transkun(audio: Floats) -> Callable[[], object]:
+    import moduleconf
+
+    folder = resources.files("transkun") / "pretrained"
+    part = moduleconf.parseFromFile(str(folder / "2.0.conf"))["Model"]
+    model, saved = part.module.TransKun(conf=part.config).eval(), torch.load(str(folder / "2.0.pt"), "cpu")
+    model.load_state_dict(saved.get("best_state_dict") or saved["state_dict"], strict=False)
+    return partial(model.transcribe, torch.from_numpy(audio))
+
+
+def report(settings: Settings, rounds: int, source: Path | None = None) -> Iterator[str]:
+    with open_region(source or DEMO_PHRASE, 0, HEARD, lambda: None, may_end_early=True) as region:
+        audio = np.resize(resample(region[:], region.rate, RATE), (HEARD * RATE, region.shape[1]))
+    with own_daemon(settings) as client, torch.no_grad():
+        soundfile.write(path := client.settings.home / "prompt.wav", audio, RATE)
+        ours: Any = partial(Continue, path=str(path), end=PROMPT, seconds=TAKE), partial(Transcribe, path=str(path))
+        dtype = fastest_dtype(torch.device("cpu"))
+        races = [(f"MusicGen-small, {dtype}, {TAKE} s after {PROMPT}", _musicgen(dtype), ours[0])]
+        races += [(f"Transkun, {HEARD} s", _transkun(audio), ours[1])] if find_spec("transkun") else []
+        for name, theirs, job in races:
+            client.takes(job(id=new_id()))
+            times = [(timed(theirs), timed(partial(client.takes, job(id=new_id())))) for _ in range(rounds)]
+            peer, own = map(list, zip(*times, strict=True))
+            yield f"{name:<46}{spread(peer)}"
+            yield f"{'nexttake, through OSC':<46}{spread(own)} {ratio(peer, own)}"

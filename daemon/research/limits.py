@@ -1,0 +1,72 @@
+"""The least time in which this machine could do the piano engine's work: its matrix products, and its reading."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from nexttake.daemon.kernels.matmul import FusedLinear
+from nexttake.daemon.pco_mamba.networks import listener, performer, trained
+from nexttake.daemon.pco_mamba.networks.composer import Composer
+from nexttake.daemon.pco_mamba.networks.ssm import ComplexMamba
+
+
+def _best(action: Callable[[], object], count: int = 20) -> float:
+    seconds = []
+    for _ in range(count):
+        began = time.perf_counter()
+        action()
+        seconds.append(time.perf_counter() - began)
+    return min(seconds)
+
+
+def _operations(network: nn.Module, run: Callable[[], object]) -> int:
+    """Of its linear layers, its convolutions and its recurrences."""
+    counts = []
+
+    def count(layer: Any, _: object, out: Tensor) -> None:
+        counts.append(2 * out.numel() * layer.weight[0].numel())
+
+    def count_scan(mixer: ComplexMamba, _: object, __: object, out: Tensor) -> None:
+        counts.append(16 * out.numel() * mixer.width * mixer.modes)  # eight multiply-adds for each complex state
+
+    for layer in network.modules():
+        if isinstance(layer, nn.Linear | nn.Conv2d):
+            layer.register_forward_hook(count)
+        if isinstance(layer, ComplexMamba):
+            layer.project_step.register_forward_hook(partial(count_scan, layer))
+    run()
+    return sum(counts)
+
+
+class Limits:
+    def __init__(self) -> None:
+        product, rows = FusedLinear(nn.Linear(256, 512).requires_grad_(False)), torch.randn(4608, 256)
+        self.matrix_rate = 2 * rows.numel() * 512 / _best(partial(product, rows))
+        source, copy = torch.zeros(2, 2**25)
+        self.bandwidth = source.nbytes / _best(partial(copy.copy_, source), 5)
+        ear, hands, second = (
+            trained(listener.Listener),
+            trained(performer.Performer),
+            torch.zeros(1, 50, performer.BANDS),
+        )
+        audio = torch.zeros(1, listener.CONTEXT + 49 * listener.HOP + listener.WINDOW // 2)
+        voicing, query = (
+            performer.Voicing(second[:, 0], torch.zeros(1, performer.BANDS, 64)),
+            torch.zeros(1, listener.QUERY),
+        )
+        self._hearing = _operations(ear, partial(ear, audio, listener.log_frequency_bank(), ear.initial_state(1)))
+        self._playing = _operations(
+            hands, partial(hands.transfer, second, second, voicing, query, [hands.initial_state(1)])
+        )
+        # One note reads every weight once, from whichever cache holds them.
+        weights = torch.cat([weight.flatten() for weight in trained(Composer).parameters()])
+        self._note, self._reading = _best(weights.sum), 2 * len(weights)
+
+    def seconds(self, heard: float = 0, played: float = 0, read: int = 0, made: int = 0, samples: float = 0) -> float:
+        """For seconds heard and played, notes read and made, and samples that come in or go out."""
+        operations = heard * self._hearing + played * self._playing + read * self._reading
+        return float(operations / self.matrix_rate + made * self._note + 4 * samples / self.bandwidth)

@@ -21,7 +21,7 @@ demo: $(INSTALLED)
 	$(BIN)/nexttake demo -o demo.wav
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 
 # mypy cannot follow setuptools' folder mapping, so it reads the packages through links.
 lint: $(INSTALLED)

@@ -15,7 +15,7 @@ from nexttake import presets
 from nexttake.bridge import osc, protocol
 from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.settings import Settings
-from nexttake.daemon.audio import sample_sets
+from nexttake.daemon.pco_mamba import sample_sets
 from nexttake.daemon.service import spool
 from nexttake.daemon.service.access import Access
 from nexttake.daemon.service.reception import Reception

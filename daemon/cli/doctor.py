@@ -26,7 +26,7 @@ class Absent(NexttakeError):
 def _device(settings: Settings) -> str:
     import torch
 
-    from nexttake.daemon.service.devices import chosen
+    from nexttake.daemon.workers.devices import chosen
 
     if shutil.which("nvidia-smi") and settings.device == "auto" and not torch.cuda.is_available():
         raise Absent(

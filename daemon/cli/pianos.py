@@ -27,7 +27,7 @@ def pianos(settings: Settings) -> None:
 @with_settings
 def add(settings: Settings, source: Path, name: str | None) -> None:
     """Add an SFZ file, an NSynth folder, or a folder of notes named like C4_80.wav. The samples are copied."""
-    from nexttake.daemon.audio import sample_sets
+    from nexttake.daemon.pco_mamba import sample_sets
 
     settings.make_home()
     for added in sample_sets.add(source.resolve(), name or source.resolve().stem, settings.pianos):

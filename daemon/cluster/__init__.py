@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.settings import Settings
-from nexttake.daemon.service.links import Site
+from nexttake.daemon.workers.links import Site
 
 
 @contextmanager

@@ -14,10 +14,10 @@ from nexttake.bridge.protocol import Done, Error, Take
 from nexttake.bridge.settings import Settings
 from nexttake.daemon.cluster.node import CHUNK, Call
 from nexttake.daemon.pco_mamba import shelf
-from nexttake.daemon.service.messages import Unusable
-from nexttake.daemon.service.sources import check_unchanged
-from nexttake.daemon.service.work import FILE_KEYS, Work
 from nexttake.daemon.sessions.store import Store
+from nexttake.daemon.workers.messages import Unusable
+from nexttake.daemon.workers.sources import check_unchanged
+from nexttake.daemon.workers.work import FILE_KEYS, Work
 
 
 class ActorLink:

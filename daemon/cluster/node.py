@@ -17,7 +17,7 @@ import psutil
 
 from nexttake.bridge import VERSION
 from nexttake.bridge.settings import Settings
-from nexttake.daemon.service import worker
+from nexttake.daemon.workers import worker
 
 CHUNK = 16 * 2**20  # bytes of a file in one object
 

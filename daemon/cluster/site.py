@@ -11,7 +11,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from nexttake.bridge.settings import Settings
 from nexttake.daemon.cluster.link import ActorLink
 from nexttake.daemon.cluster.node import Node
-from nexttake.daemon.service.links import HERE, Link, Site
+from nexttake.daemon.workers.links import HERE, Link, Site
 
 SURVEY = 1.0  # seconds between looks at the cluster
 

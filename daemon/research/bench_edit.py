@@ -19,7 +19,7 @@ from nexttake.daemon.polyphonia.sampler import Method, Sampler, Step, ddim_steps
 from nexttake.daemon.polyphonia.unet import UNet
 from nexttake.daemon.research.literal import Literal
 from nexttake.daemon.research.rig import ratio, spread, timed
-from nexttake.daemon.service.devices import chosen
+from nexttake.daemon.workers.devices import chosen
 
 FRAMES, TOKENS, CPU_STEPS, GPU_STEPS = 1024, 24, 3, 20
 SCHEDULE = {"beta_start": 0.0015, "beta_end": 0.0195, "beta_schedule": "scaled_linear", "steps_offset": 1}

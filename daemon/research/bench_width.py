@@ -29,6 +29,7 @@ from nexttake.daemon.research.limits import Limits
 from nexttake.daemon.research.rig import own_daemon, timed
 
 TAKE, USUAL, LONG = 10, 30, 1200  # seconds
+RESTARTS = 5
 Case = tuple[str, Callable[[], Job], float]  # with its limit in seconds, or 0
 
 
@@ -104,7 +105,7 @@ def _watched(client: Client, source: Path) -> float:
 
 def report(settings: Settings, rounds: int, source: Path | None = None) -> Iterator[str]:
     def median(action: Callable[[], object]) -> float:
-        return statistics.median(timed(action) for _ in range(max(rounds, 5)))
+        return statistics.median(timed(action) for _ in range(RESTARTS))
 
     limits, source = Limits(), (source or DEMO_PHRASE).absolute()
     yield f"{limits.matrix_rate / 1e9:.0f} GFLOP/s, {limits.bandwidth / 1e9:.0f} GB/s; medians of {rounds}"
@@ -122,7 +123,7 @@ def report(settings: Settings, rounds: int, source: Path | None = None) -> Itera
         yield f"{'pianos add, 116 samples':<34}{added:7.2f} s"
         command_line(client, "pianos", "remove", "mine")
         stops, starts = [], []
-        for _ in range(max(rounds, 5)):
+        for _ in range(RESTARTS):
             stops.append(timed(partial(command_line, client, "stop")))
             starts.append(
                 timed(partial(command_line, client, "continue", client.settings.home / "2 s.wav", "--seconds=1"))

@@ -28,8 +28,9 @@ def free_port() -> int:
 @contextmanager
 def own_daemon(settings: Settings, **changes: Any) -> Iterator[Client]:
     """In a scratch home, so that the user's daemon and journal are left alone."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
-        client = Client(settings.model_copy(update={"home": Path(home), "port": free_port()} | changes))
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        (home := Path(scratch, "home")).mkdir()
+        client = Client(settings.model_copy(update={"home": home, "port": free_port()} | changes))
         try:
             yield client
         finally:

@@ -1,1 +1,1 @@
-"""Packet -> request -> journal -> worker -> reply. Only the worker processes import an engine."""
+"""The daemon's own process: from a packet to a journalled job, to a worker, and back. It imports no torch."""

@@ -7,8 +7,8 @@ from pathlib import Path
 from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.protocol import Request, Stop
 from nexttake.bridge.settings import LOOPBACK, Settings
-from nexttake.daemon.service.messages import Address
 from nexttake.daemon.service.spool import HOST_PREFIX
+from nexttake.daemon.workers.messages import Address
 
 SHORTEST_TOKEN = 16
 

@@ -12,16 +12,17 @@ from nexttake.bridge import VERSION, protocol
 from nexttake.bridge.errors import NexttakeError, from_os
 from nexttake.bridge.protocol import Job, Reply, Request
 from nexttake.bridge.settings import Settings
-from nexttake.daemon.service import sources, status
+from nexttake.daemon.service import status
 from nexttake.daemon.service.access import Access
 from nexttake.daemon.service.file_lane import FileLane
 from nexttake.daemon.service.journal import Journal, as_asked
 from nexttake.daemon.service.lane import Lane
 from nexttake.daemon.service.ledger import MOST_LISTENERS, Ledger
-from nexttake.daemon.service.links import Site
 from nexttake.daemon.service.live_lane import LiveLane
-from nexttake.daemon.service.messages import Address, Stamped
-from nexttake.daemon.service.work import destination_of, settled
+from nexttake.daemon.workers import sources
+from nexttake.daemon.workers.links import Site
+from nexttake.daemon.workers.messages import Address, Stamped
+from nexttake.daemon.workers.work import destination_of, settled
 
 MOST_QUEUED = 10_000
 TICK = 0.25  # seconds

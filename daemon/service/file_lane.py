@@ -9,8 +9,8 @@ from nexttake.bridge.settings import Settings
 from nexttake.daemon.service.hand import Hand
 from nexttake.daemon.service.lane import Lane
 from nexttake.daemon.service.ledger import Ledger, Unfinished
-from nexttake.daemon.service.links import Site
-from nexttake.daemon.service.messages import CancelJob, Offer, Part, Result
+from nexttake.daemon.workers.links import Site
+from nexttake.daemon.workers.messages import CancelJob, Offer, Part, Result
 
 
 class FileLane(Lane):

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nexttake.bridge.errors import NexttakeError
-from nexttake.daemon.service.links import Link
-from nexttake.daemon.service.messages import Part, Quit
+from nexttake.daemon.workers.links import Link
+from nexttake.daemon.workers.messages import Part, Quit
 
 
 @dataclass(eq=False)

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.protocol import JOBS, REPLIES, Done, Error, Job, Reply, Take
 from nexttake.bridge.settings import private_file
-from nexttake.daemon.service.messages import Address
+from nexttake.daemon.workers.messages import Address
 
 PRUNING = 64  # jobs between two prunings
 RETRACT = "DELETE FROM replies WHERE number IN (SELECT number FROM replies WHERE job = ? ORDER BY 1 LIMIT -1 OFFSET ?)"

@@ -9,11 +9,11 @@ from typing import Any
 from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.protocol import Done, Error, Progress, Take
 from nexttake.bridge.settings import Settings
-from nexttake.daemon.service import messages
 from nexttake.daemon.service.hand import Hand
 from nexttake.daemon.service.ledger import Ledger, Unfinished
-from nexttake.daemon.service.links import Site
-from nexttake.daemon.service.worker import GRACE
+from nexttake.daemon.workers import messages
+from nexttake.daemon.workers.links import Site
+from nexttake.daemon.workers.worker import GRACE
 
 MOST_FALSE_STARTS = 5  # deaths in a row while loading, after which a waiting job fails
 REST = 10  # seconds

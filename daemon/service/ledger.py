@@ -21,11 +21,11 @@ from nexttake.bridge.protocol import Accepted, Done, Error, Job, Play, Progress,
 from nexttake.bridge.settings import Settings, private
 from nexttake.daemon.audio import destination
 from nexttake.daemon.audio.destination import Destination
-from nexttake.daemon.service import sources
 from nexttake.daemon.service.journal import Journal
-from nexttake.daemon.service.messages import Address, Told, cancelled
-from nexttake.daemon.service.work import FILE_KEYS, Work, destination_of
 from nexttake.daemon.whole import write_whole
+from nexttake.daemon.workers import sources
+from nexttake.daemon.workers.messages import Address, Told, cancelled
+from nexttake.daemon.workers.work import FILE_KEYS, Work, destination_of
 
 MOST_LISTENERS, MOST_DEATHS, TIMED = 16, 2, 1000
 log = logging.getLogger(__name__)

@@ -17,9 +17,9 @@ from nexttake.bridge.settings import Settings
 from nexttake.daemon.service.hand import Hand
 from nexttake.daemon.service.lane import Lane
 from nexttake.daemon.service.ledger import Ledger, Unfinished
-from nexttake.daemon.service.links import HERE, Site
-from nexttake.daemon.service.messages import Release, Stamped
 from nexttake.daemon.sessions.store import Store, identity
+from nexttake.daemon.workers.links import HERE, Site
+from nexttake.daemon.workers.messages import Release, Stamped
 
 MOST_SESSIONS, MOST_GESTURES = 256, 20_000  # open at once; waiting for one worker or one session
 UNUSED = 60  # seconds after which a session gives up its place to another

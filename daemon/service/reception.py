@@ -14,8 +14,8 @@ from nexttake.bridge import osc, protocol
 from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.protocol import Error, Job, OfSession, Reply, Request
 from nexttake.daemon.service.access import Access
-from nexttake.daemon.service.messages import Address
 from nexttake.daemon.sessions.store import identity
+from nexttake.daemon.workers.messages import Address
 
 RATE, BURST, COMPLAINTS = 1000, 10_000, 10  # a sender's messages a second, and at once; `busy` replies a second
 MOST_SENDERS, MOST_WAITING = 4096, 20_000

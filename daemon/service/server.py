@@ -18,10 +18,10 @@ from nexttake.daemon.service import ports, spool
 from nexttake.daemon.service.access import Access
 from nexttake.daemon.service.dispatcher import Dispatcher
 from nexttake.daemon.service.journal import Journal
-from nexttake.daemon.service.links import Site
-from nexttake.daemon.service.messages import Address
 from nexttake.daemon.service.reception import Reception
-from nexttake.daemon.service.worker import live_lock
+from nexttake.daemon.workers.links import Site
+from nexttake.daemon.workers.messages import Address
+from nexttake.daemon.workers.worker import live_lock
 
 LOG_BYTES, OLD_LOGS = 2**20, 3
 READ_AT_ONCE = 64  # datagrams

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from nexttake.bridge.osc import LARGEST_PACKET
 from nexttake.bridge.settings import private
-from nexttake.daemon.service.messages import Address
+from nexttake.daemon.workers.messages import Address
 
 HOST_PREFIX = "spool:"
 NAME = re.compile(r"([\w-]{1,64})\.\w{1,64}\.osc", re.ASCII)

@@ -8,12 +8,12 @@ from functools import partial
 
 from nexttake.bridge import protocol
 from nexttake.bridge.protocol import Done, Play, SessionJob
-from nexttake.daemon.service.messages import Release, Spent, Stamped, cancelled
-from nexttake.daemon.service.reporting import Reporter
-from nexttake.daemon.service.work import Work
 from nexttake.daemon.sessions.performance import Performance
 from nexttake.daemon.sessions.session import Session
 from nexttake.daemon.sessions.shared import Inbox, Shared
+from nexttake.daemon.workers.messages import Release, Spent, Stamped, cancelled
+from nexttake.daemon.workers.reporting import Reporter
+from nexttake.daemon.workers.work import Work
 
 IDLE = 0.5  # seconds after which moved controls are saved
 

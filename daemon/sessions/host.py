@@ -11,12 +11,12 @@ from filelock import Timeout
 from nexttake.bridge.protocol import OfSession
 from nexttake.bridge.settings import Settings
 from nexttake.daemon.pco_mamba.engine import Engine
-from nexttake.daemon.service.messages import CancelJob, Release
-from nexttake.daemon.service.work import Work
-from nexttake.daemon.service.worker import live_lock, orders
 from nexttake.daemon.sessions.actor import Actor
 from nexttake.daemon.sessions.shared import Shared
 from nexttake.daemon.sessions.store import Store, identity
+from nexttake.daemon.workers.messages import CancelJob, Release
+from nexttake.daemon.workers.work import Work
+from nexttake.daemon.workers.worker import live_lock, orders
 
 
 class Sessions:

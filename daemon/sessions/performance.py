@@ -17,13 +17,13 @@ from nexttake.bridge.protocol import Gesture, Play
 from nexttake.daemon.audio import wav
 from nexttake.daemon.audio.speaker import Speaker, open_speaker
 from nexttake.daemon.pco_mamba.networks.performer import RATE
-from nexttake.daemon.service.messages import Stamped, Told, cancelled
-from nexttake.daemon.service.piano_takes import draft_midi
-from nexttake.daemon.service.work import Work
 from nexttake.daemon.sessions.player import Player
 from nexttake.daemon.sessions.ports import Ports
 from nexttake.daemon.sessions.session import Session
 from nexttake.daemon.sessions.shared import Inbox, Shared
+from nexttake.daemon.workers.messages import Stamped, Told, cancelled
+from nexttake.daemon.workers.piano_takes import draft_midi
+from nexttake.daemon.workers.work import Work
 
 POLL, REPORTING, FADING = 0.004, 0.2, 1.0  # seconds
 

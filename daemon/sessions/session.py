@@ -20,12 +20,12 @@ from nexttake.daemon.pco_mamba.engine import Engine, Prompt, Stream
 from nexttake.daemon.pco_mamba.networks.performer import RATE
 from nexttake.daemon.pco_mamba.shelf import DEFAULT_PIANO
 from nexttake.daemon.pco_mamba.steering import Steering
-from nexttake.daemon.service.piano_steering import steering_of
-from nexttake.daemon.service.piano_takes import draft_take
-from nexttake.daemon.service.sources import check_unchanged
-from nexttake.daemon.service.work import FRESH_SEEDS, Report, Work
 from nexttake.daemon.sessions import snapshot
 from nexttake.daemon.sessions.store import Record, Step, Store
+from nexttake.daemon.workers.piano_steering import steering_of
+from nexttake.daemon.workers.piano_takes import draft_take
+from nexttake.daemon.workers.sources import check_unchanged
+from nexttake.daemon.workers.work import FRESH_SEEDS, Report, Work
 
 REPLAYED = 4000  # notes, which is more than the composer remembers
 

@@ -7,10 +7,10 @@ from typing import NamedTuple, TypeVar
 
 from nexttake.bridge.protocol import Error
 from nexttake.daemon.pco_mamba.engine import Engine
-from nexttake.daemon.service.messages import Release, Stamped, Told
-from nexttake.daemon.service.reporting import explained
-from nexttake.daemon.service.work import Work
 from nexttake.daemon.sessions.store import Store
+from nexttake.daemon.workers.messages import Release, Stamped, Told
+from nexttake.daemon.workers.reporting import explained
+from nexttake.daemon.workers.work import Work
 
 Inbox = queue.SimpleQueue[Work | Stamped | Release]
 Result = TypeVar("Result")

@@ -21,7 +21,7 @@ from nexttake.daemon.pco_mamba.networks.ssm import ComplexMamba
 from nexttake.daemon.polyphonia import layers, sampler
 from nexttake.daemon.polyphonia.unet import UNet
 from nexttake.daemon.research.bench_edit import distance, random_case, tuned
-from nexttake.daemon.service import devices
+from nexttake.daemon.workers import devices
 from support import ROOT, on_gpu
 
 REFERENCE = ROOT / "build/reference/mamba_ssm/modules/ssd_minimal.py"
@@ -96,7 +96,7 @@ def test_the_composers_graph_follows_the_fused_kernels(device, monkeypatch):
 def test_the_unets_graphs_follow_its_plain_steps(device, monkeypatch):
     torch.manual_seed(0)
     stock, method = (
-        AudioLDM2UNet2DConditionModel(**TINY_UNET).eval().requires_grad_(False),
+        AudioLDM2UNet2DConditionModel(**TINY_UNET | {"layers_per_block": 1}).eval().requires_grad_(False),
         sampler.Method(2, schedule="linear"),
     )
     case = random_case(stock, 32, method.steps)

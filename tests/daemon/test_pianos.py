@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 from nexttake.bridge.client import new_id
 from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.protocol import Continue
-from nexttake.daemon.audio import sample_sets
 from nexttake.daemon.audio.resample import resample
-from nexttake.daemon.pco_mamba import room, shelf, voices
+from nexttake.daemon.pco_mamba import room, sample_sets, shelf, voices
 from nexttake.daemon.pco_mamba.library import Library
 from nexttake.daemon.pco_mamba.steering import Steering
 from support import PHRASE, RATE, SHARED, needs_shared, read, run, tune
@@ -78,7 +77,7 @@ def test_the_built_in_phrase_retrieves_its_piano(engine):
 @needs_shared
 def test_a_recording_retrieves_its_piano_among_eight(engine, base_settings, tmp_path, monkeypatch):
     for name in ("headroom", "iowa", "old_fb", "upright_kw"):
-        sample_sets.add(SHARED / "piano/data/pianos" / name, name, tmp_path / "own")
+        shutil.copytree(SHARED / "piano/data/pianos" / name, tmp_path / "own" / name, copy_function=shutil.copyfile)
     monkeypatch.setattr(
         engine, "library", Library(engine.ear, engine.stamps[0], base_settings.cache / "pianos", tmp_path / "own")
     )

@@ -25,15 +25,15 @@ from nexttake.daemon.research.training.studio import Studio
 if TYPE_CHECKING:
     from nexttake.daemon.research.evaluation.perception import Clap
 
-NAMES = (
-    "M0 real poles",
-    "M1 + complex poles",
-    "M2 + band-adaptive step",
-    "M3 + bi-axial neck",
-    "M4 + retrieval",
-    "M5 + flow",
-)
 COMPLEX, ADAPTIVE, BI_AXIAL, RETRIEVAL, FLOW = range(1, 6)
+NAMES = {
+    0: "M0 real poles",
+    COMPLEX: "M1 + complex poles",
+    ADAPTIVE: "M2 + band-adaptive step",
+    BI_AXIAL: "M3 + bi-axial neck",
+    RETRIEVAL: "M4 + retrieval",
+    FLOW: "M5 + flow",
+}
 
 
 @torch.no_grad()
@@ -68,7 +68,7 @@ def tables(
     pieces: list[Piece], studio: Studio, clips: list[piano.Recording], plan: Plan, clap: "Clap | None"
 ) -> Iterator[Table]:
     rows = {}
-    for level, name in enumerate(NAMES):
+    for level, name in NAMES.items():
         own = plan._replace(out=plan.out / f"M{min(level, BI_AXIAL)}-{plan.steps}-steps")
         torch.manual_seed(plan.seed)
         with torch.enable_grad():

@@ -18,7 +18,7 @@ from nexttake.daemon.polyphonia.cache import Cache
 from nexttake.daemon.polyphonia.engine import Engine, Order, encoded
 from nexttake.daemon.polyphonia.sampler import Method, Sampler
 from nexttake.daemon.research.evaluation import baselines
-from nexttake.daemon.service.devices import chosen
+from nexttake.daemon.workers.devices import chosen
 
 # What each changes in the paper's settings.
 VARIANTS: dict[str, dict[str, Any]] = {

@@ -10,8 +10,7 @@ import torch
 
 from nexttake.bridge import VERSION
 from nexttake.bridge.settings import Settings
-from nexttake.daemon.audio import sample_sets
-from nexttake.daemon.pco_mamba import shelf
+from nexttake.daemon.pco_mamba import sample_sets, shelf
 from nexttake.daemon.pco_mamba.hearing import Ear
 from nexttake.daemon.pco_mamba.networks import trained
 from nexttake.daemon.pco_mamba.networks.composer import Composer
@@ -20,7 +19,7 @@ from nexttake.daemon.pco_mamba.networks.performer import Performer
 from nexttake.daemon.research.training import composing, corpus, listening, performing
 from nexttake.daemon.research.training.fitting import Outcome, Plan, Run, Task, on_devices, rank
 from nexttake.daemon.research.training.studio import Studio
-from nexttake.daemon.service.devices import chosen
+from nexttake.daemon.workers.devices import chosen
 
 NETWORKS: dict[str, Any] = {"listener": Listener, "composer": Composer, "performer": Performer}
 FROM_SCRATCH, FEW_NOTES = 1.7, 300_000  # the rate's factor; notes below which it falls, so as not to forget

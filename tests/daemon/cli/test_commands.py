@@ -86,5 +86,5 @@ def test_light_commands_import_nothing_heavy(daemon, arguments, said):
     done = subprocess.run(**call)
     imported = {line.split()[-1] for line in done.stderr.splitlines()}
     assert said in done.stdout
-    assert "pydantic" in imported
+    assert "click" in imported
     assert not imported & {"torch", "numpy", "numba"}

@@ -3,8 +3,13 @@ import os
 import plistlib
 import re
 import shlex
+import shutil
 import socket
 import subprocess
+import sys
+from pathlib import Path
+
+import pytest
 
 from support import eventually, run
 
@@ -17,6 +22,14 @@ def test_status_as_json(daemon, prompt):
     assert piano["memory"] > facts["memory"] > 10**7
     assert facts["latencies"]["transcribe"]["running"]["median"] > 0
     assert re.search(r"Job '\w+': take .*prompt-take-1.mid", daemon.settings.log.read_text())
+
+
+@pytest.mark.skipif(not shutil.which("bash") or os.name != "posix", reason="needs bash")
+def test_completion(base_settings):
+    script = 'eval "$(nexttake completion bash)"; COMP_WORDS=(nexttake continue --dens) COMP_CWORD=2'
+    path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    asked = ["bash", "-c", script + '; _nexttake_completion nexttake; echo "${COMPREPLY[@]}"']
+    assert subprocess.check_output(asked, env=os.environ | path, text=True) == "--density\n"
 
 
 def test_the_doctor_names_each_cure(fresh, tmp_path):

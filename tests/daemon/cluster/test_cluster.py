@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+from contextlib import ExitStack
 from unittest import mock
 
 import numpy as np
@@ -9,12 +11,13 @@ import psutil
 import pytest
 import soundfile
 
+from documented import documented
 from nexttake.bridge.client import new_id
 from nexttake.bridge.errors import NexttakeError
-from nexttake.bridge.protocol import Continue, Edit, Listen, Next, Progress
+from nexttake.bridge.protocol import Continue, Edit, Listen, Next
 from nexttake.daemon.pco_mamba import shelf
 from nexttake.daemon.research.rig import own_daemon, workers_of
-from support import RATE, eventually, gone, mix_and_stem, read
+from support import RATE, command, eventually, gone, mix_and_stem, read, submit
 
 local_cluster = pytest.importorskip("nexttake.daemon.research.bench_cluster").local_cluster
 
@@ -33,8 +36,14 @@ def test_jobs_and_sessions_outlive_a_node(daemon, base_settings, prompt, tmp_pat
     with (
         mock.patch.dict(os.environ, base_settings.environment()),
         local_cluster(2) as (address, nodes),
-        own_daemon(base_settings, cluster=address, edit_model="") as client,
+        own_daemon(base_settings, edit_model="") as client,
+        subprocess.Popen(
+            **command(client.settings, *documented("nexttake serve --cluster"), "--cluster", address, "--quiet")
+        ),
+        ExitStack() as stack,
     ):
+        stack.callback(client.stop)
+        eventually(client.status)
         for settings in (client.settings, daemon.settings):
             shutil.copytree(shelf.SHIPPED / "tonejs", settings.pianos / "far")
         own_piano = Continue(id=new_id(), path=str(prompt), seconds=2, seed=3, piano="far")
@@ -45,21 +54,18 @@ def test_jobs_and_sessions_outlive_a_node(daemon, base_settings, prompt, tmp_pat
             client.takes(Continue(id=new_id(), path=str(prompt), seconds=1, piano="harp"))
 
         (live,) = workers_of(client, "live")
-        replies = client.run(edit)
-        next(reply for reply in replies if isinstance(reply, Progress) and reply.stage == "editing")
-        eventually(
-            lambda: (
-                [worker["jobs"] for worker in workers_of(client, "edit")] == 2 * [[edit.id]]
-                or not client.status().running
-            ),
-            90,
-        )
+        for number in range(2):  # one for each node, so that both load the model
+            submit(client, edit.model_copy(update={"id": f"warm {number}", "steps": 1, "takes": 1}))
+        eventually(lambda: [worker["state"] for worker in workers_of(client, "edit")] == 2 * ["idle"], 120)
+        submit(client, edit)
+        eventually(lambda: [worker["jobs"] for worker in workers_of(client, "edit")] == 2 * [[edit.id]])
         doomed = next(node for node in nodes if live["pid"] in [child.pid for child in node.children(recursive=True)])
         for process in [*doomed.children(recursive=True), doomed]:
             process.kill()
         # Half precision rounds by the number of threads, so the undisturbed edit runs on a node too.
         same(client.takes(edit), client.takes(edit.model_copy(update={"id": new_id()})))
         same(client.takes(steps[2]), daemon.takes(steps[2]))
+        assert "died (its actor or node was lost); jobs: " in client.settings.log.read_text()
         (moved,) = workers_of(client, "live")
         assert moved["place"] != live["place"]
         actor = psutil.Process(moved["pid"])

@@ -4,7 +4,6 @@ import json
 
 import numpy as np
 import pytest
-from mir_eval.transcription import precision_recall_f1_overlap
 
 from nexttake.bridge.errors import NexttakeError
 from nexttake.daemon.audio.arrays import padded
@@ -14,6 +13,7 @@ from nexttake.daemon.pco_mamba import library, voices
 from nexttake.daemon.pco_mamba.steering import Steering
 from nexttake.daemon.pco_mamba.survey import tuning, tuning_windows
 from nexttake.daemon.research.evaluation.joins import join
+from nexttake.daemon.research.evaluation.signals import onset_f1
 from support import CLIPS, PHRASE, PHRASE_PITCHES, RATE, decibels, needs_shared, play, read
 
 SHORT = PHRASE[: 7 * RATE]
@@ -157,9 +157,7 @@ def test_real_recordings_are_transcribed(engine):
             notes_of(*np.transpose(json.loads(labels.read_text()))),
             engine.transcribe(*read(labels.with_suffix(".ogg"))),
         )
-        arguments = [x for n in sides for x in (n["onset"].clip(0)[:, None] + [0, 0.1], 2 ** (n["pitch"] / 12))]
-        scores.append(precision_recall_f1_overlap(*arguments, offset_ratio=None)[2])
-    print("onset F1:", np.round(scores, 3), "mean", np.mean(scores).round(3))
+        scores.append(onset_f1(*sides))
     assert np.mean(scores) > 0.925
 
 

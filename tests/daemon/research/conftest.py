@@ -1,4 +1,5 @@
 import csv
+import shutil
 
 import numpy as np
 import pytest
@@ -7,6 +8,8 @@ import soundfile
 from nexttake.daemon.audio import midi
 from nexttake.daemon.audio.notes import notes_of
 from nexttake.daemon.pco_mamba import voices
+from nexttake.daemon.pco_mamba.shelf import SHIPPED
+from nexttake.daemon.research.training import fitting, listening, performing
 from support import RATE
 
 
@@ -34,9 +37,21 @@ def maestro(engine, tmp_path_factory):
 
 
 @pytest.fixture
-def own_playing(tmp_path):
-    (folder := tmp_path / "my playing").mkdir()
+def here(maestro, tmp_path, monkeypatch):
+    """A working folder with the data that the manual names."""
+    for name in ("maestro", "recordings"):
+        shutil.copytree(maestro, tmp_path / name)
+    (tmp_path / "my-playing").mkdir()
     for seed in range(3):
-        (folder / f"{seed}.MID").write_bytes(midi.encoded(whole_tones(seed, 200), 200, ""))
-    (folder / "broken.mid").write_bytes(b"MThd")
-    return folder
+        (tmp_path / f"my-playing/{seed}.MID").write_bytes(midi.encoded(whole_tones(seed, 200), 200, ""))
+    (tmp_path / "my-playing/broken.mid").write_bytes(b"MThd")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def quick_lessons(monkeypatch):
+    """Little held-out data, and the flags for a small studio."""
+    for module, name, value in [(listening, "HELD_OUT", 1), (performing, "HELD_OUT", 2), (fitting, "CHECKS", 1)]:
+        monkeypatch.setattr(module, name, value)
+    return "--pianos", str(SHIPPED / "tonejs"), "--modelled", "0"

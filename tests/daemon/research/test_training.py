@@ -3,71 +3,67 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
-import pytest
 import torch
+from click.testing import CliRunner
 
+from documented import documented
 from nexttake.bridge.client import new_id
-from nexttake.bridge.errors import NexttakeError
-from nexttake.bridge.protocol import Continue, Control, Listen, Next
+from nexttake.bridge.protocol import Control, Listen, Next
 from nexttake.daemon.audio import midi
 from nexttake.daemon.audio.notes import notes_of
+from nexttake.daemon.cli.main import nexttake
 from nexttake.daemon.pco_mamba.engine import Engine
-from nexttake.daemon.pco_mamba.networks import trained
+from nexttake.daemon.pco_mamba.networks import stamp, trained
 from nexttake.daemon.pco_mamba.networks.listener import Listener
+from nexttake.daemon.pco_mamba.networks.performer import Performer
 from nexttake.daemon.pco_mamba.shelf import SHIPPED
 from nexttake.daemon.pco_mamba.steering import Steering
-from nexttake.daemon.research.training import corpus, fitting, listening, performing, teaching
-from support import PHRASE, RATE, command
+from nexttake.daemon.research.training import corpus, listening, teaching
+from support import PHRASE, RATE, command, run
 
 
-def test_a_pianist_teaches_a_composer_across_a_kill_and_chooses_it_by_name(daemon, own_playing, tmp_path):
-    arguments = (
-        "train",
-        "composer",
-        own_playing,
-        "--from",
-        "shipped",
-        "--name",
-        "My Style",
-        "--steps",
-        16,
-        "--rate",
-        2e-3,
-    )
-    with subprocess.Popen(**command(daemon.settings, *arguments)) as first:
-        next(line for line in first.stderr if "step 4," in line)
+def held_out(card):
+    return [float(figure) for figure in re.search(r"\| (\d\S+) \| (\S+) \|", Path(card.strip()).read_text()).groups()]
+
+
+def train(settings, *words):
+    result = CliRunner().invoke(nexttake, list(map(str, words)), env=settings.environment(), catch_exceptions=False)
+    return result.stdout.splitlines()[-1]
+
+
+def test_a_run_resumes_after_a_kill_and_under_torchrun(base_settings, here):
+    words = *documented("torchrun --nproc-per-node 2 -m nexttake.daemon"), "--steps", 4
+    with subprocess.Popen(**command(base_settings, *words)) as first:
+        next(line for line in first.stderr if "step 2," in line)
         first.kill()
-    two = command(daemon.settings, *arguments)  # and it goes on in two processes
-    two["args"][1:1] = [
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-    ]
+    two = command(base_settings, *words)
+    two["args"][1:1] = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone", "--local-addr=127.0.0.1"]
     done = subprocess.run(**two, timeout=200)
-    assert re.search(r"Resuming from step [24]\n", done.stderr), done.stderr
-    card = Path(done.stdout.splitlines()[-1]).read_text()
-    before, after = map(float, re.search(r"nats a note \| (\S+) \| (\S+)", card).groups())
-    assert after < before - 0.3
-    assert re.search(r"NC-SA.*16 steps.* on 2 x", card, re.DOTALL)
+    assert re.search(r"Resuming from step [12]\n", done.stderr), done.stderr
+    before, after = held_out(done.stdout)
+    assert after < before - 1
+    assert "4 steps" in (card := (here / "weights/composer.md").read_text())
+    assert "on 2 x" in card
 
-    (prompt := tmp_path / "a.mid").write_bytes(midi.encoded(notes_of([0, 0.17], 0.15, [61, 65], 70), 0.4, ""))
 
-    def whole_tone_share(job):
-        return np.mean(midi.read_region(Path(daemon.takes(job)[0].midi), 0, None)[0]["pitch"] % 2)
+def test_a_pianist_teaches_a_composer_and_chooses_it_by_name(daemon, here):
+    card = train(daemon.settings, *documented("nexttake train composer my-playing"), "--steps", 12, "--rate", 3e-3)
+    before, after = held_out(card)
+    assert (after < before - 0.3, "NC-SA" in Path(card).read_text()) == (True, True)
+    (prompt := here / "verse.wav").write_bytes(midi.encoded(notes_of([0, 0.17], 0.15, [61, 65], 70), 0.4, ""))
 
-    plain = Continue(id=new_id(), path=str(prompt), seconds=60, seed=0)
-    taught = plain.model_copy(update={"id": new_id(), "composer": "my-style"})
-    assert whole_tone_share(taught) > whole_tone_share(plain) + 0.1
+    def whole_tone_share(path):
+        return np.mean(midi.read_region(Path(path.strip()).with_suffix(".mid"), 0, None)[0]["pitch"] % 2)
+
+    words = *documented("nexttake continue verse.wav --composer"), "--seed", 0
+    taught, plain = (whole_tone_share(run(daemon.settings, *some).stdout) for some in (words, words[:2] + words[4:]))
+    assert taught > plain + 0.1
     for session in ("taught", "untaught"):
         daemon.takes(Listen(id=new_id(), session=session, path=str(prompt), seed=0))
-    daemon.send(Control(session="taught", control="composer", value="My-Style"))
-    shares = [whole_tone_share(Next(id=new_id(), session=session, seconds=60)) for session in ("taught", "untaught")]
-    assert shares[0] > shares[1] + 0.1
-    with pytest.raises(NexttakeError, match="no composer 'other'; choose from my-style"):
-        daemon.takes(plain.model_copy(update={"id": new_id(), "composer": "other"}))
+    daemon.send(Control(session="taught", control="composer", value="Mine"))
+    taught, plain = (daemon.takes(Next(id=new_id(), session=name, seconds=30))[0] for name in ("taught", "untaught"))
+    assert whole_tone_share(taught.path) > whole_tone_share(plain.path) + 0.1
+    assert "no composer 'other'; choose from mine" in run(daemon.settings, *words, "--composer", "other").stderr
 
 
 def test_maestro_is_read_with_its_official_split(maestro):
@@ -85,15 +81,12 @@ def test_the_labels_are_where_the_trained_listener_hears_the_notes(maestro):
         assert task.held_out()["onset F1"] > 0.9
 
 
-def test_listener_and_performer_learn_and_the_engine_plays_their_weights(base_settings, maestro, tmp_path, monkeypatch):
-    for module, name, value in [(listening, "HELD_OUT", 1), (performing, "HELD_OUT", 2), (fitting, "CHECKS", 1)]:
-        monkeypatch.setattr(module, name, value)
-    for network in ("performer", "listener"):
-        lesson = teaching.Lesson(network, [maestro], [SHIPPED / "tonejs"], 0, None)
-        card = teaching.teach(base_settings, lesson, fitting.Plan(tmp_path, 0, 5, 2e-3)).read_text()
-        before, after = map(float, re.search(r"\| (\d\S+) \| (\S+) \|", card).groups())
+def test_listener_and_performer_learn_and_the_engine_plays_their_weights(base_settings, here, quick_lessons):
+    for words in (documented("nexttake train performer"), documented("nexttake train listener")):
+        before, after = held_out(train(base_settings, *words, "--steps", 5, *quick_lessons, "--rate", 2e-3))
         assert after < before
-    (tmp_path / "listener.safetensors").unlink()
-    engine = Engine(torch.device("cpu"), base_settings.cache / "pianos", weights=tmp_path)
+    (here / "weights/listener.safetensors").unlink()
+    engine = Engine.of(base_settings.model_copy(update={"piano_weights": here / "weights"}), torch.device("cpu"))
+    assert engine.stamps[2] != stamp(Performer)
     audio = engine.advance(engine.begin(engine.listen(PHRASE[: 3 * RATE], RATE, Steering()), 0), RATE)[0]
     assert 0.3 < audio.std() / PHRASE.std() < 3

@@ -36,8 +36,8 @@ from nexttake.daemon.audio.notes import notes_of
 from nexttake.daemon.research.rig import own_daemon, worker_of, workers_of
 from nexttake.daemon.service.journal import Journal
 from nexttake.daemon.service.ledger import Ledger
-from nexttake.daemon.service.work import FILE_KEYS
 from nexttake.daemon.sessions.store import Store
+from nexttake.daemon.workers.work import FILE_KEYS
 from support import LONG, RATE, eventually, gone, mix_and_stem, no_room, read, submit
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="limits another process's files")
@@ -245,9 +245,9 @@ def test_an_edit_resumes_and_spreads_and_its_idle_workers_leave(daemon, tmp_path
             with suppress(FileNotFoundError):  # the job has ended
                 assert {path: path.stat().st_mtime_ns for path in finished} == finished
         np.testing.assert_allclose(read(client.takes(job)[0].path)[0], read(expected.path)[0], atol=1e-4)
-        assert len(workers_of(client, "edit")) == 2
         assert not any(parts.iterdir())
         eventually(lambda: not workers_of(client, "edit"))
+        assert "idle edit worker on local/1 leaves cpu" in client.settings.log.read_text()
 
 
 def test_a_soak_leaves_memory_and_handles_flat(daemon, prompt, tmp_path):

@@ -14,10 +14,10 @@ from nexttake.daemon.crew import Crew
 from nexttake.daemon.pco_mamba.engine import ATTENTION, Engine, Prompt
 from nexttake.daemon.pco_mamba.networks.performer import RATE
 from nexttake.daemon.pco_mamba.sound import in_room
-from nexttake.daemon.service.piano_steering import steering_of
-from nexttake.daemon.service.piano_takes import draft_take
-from nexttake.daemon.service.sources import check_unchanged
-from nexttake.daemon.service.work import Report, Work
+from nexttake.daemon.workers.piano_steering import steering_of
+from nexttake.daemon.workers.piano_takes import draft_take
+from nexttake.daemon.workers.sources import check_unchanged
+from nexttake.daemon.workers.work import Report, Work
 
 LISTENING_COST = 2  # a second of listening, in seconds of playing
 

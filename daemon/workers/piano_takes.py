@@ -9,7 +9,7 @@ from nexttake.daemon.audio import midi, wav
 from nexttake.daemon.audio.notes import Notes, shifted
 from nexttake.daemon.pco_mamba.composing import Mind
 from nexttake.daemon.pco_mamba.engine import BLOCK, Engine, Stream
-from nexttake.daemon.service.work import Work
+from nexttake.daemon.workers.work import Work
 
 
 def draft_midi(work: Work, mind: Mind, notes: Notes, seconds: float, index: int = 0) -> Take:

@@ -20,15 +20,15 @@ from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.protocol import Done, Error
 from nexttake.bridge.settings import Settings
 from nexttake.daemon.crew import Progress
-from nexttake.daemon.service import messages
-from nexttake.daemon.service.messages import CancelJob, Offer, Part, Quit, Result
-from nexttake.daemon.service.reporting import PROGRESS_INTERVAL, Reporter, explained
-from nexttake.daemon.service.work import Work
+from nexttake.daemon.workers import messages
+from nexttake.daemon.workers.messages import CancelJob, Offer, Part, Quit, Result
+from nexttake.daemon.workers.reporting import PROGRESS_INTERVAL, Reporter, explained
+from nexttake.daemon.workers.work import Work
 
 RUNNERS = {
     "live": "nexttake.daemon.sessions.host:Sessions",
-    "piano": "nexttake.daemon.service.piano_jobs:PianoJobs",
-    "edit": "nexttake.daemon.service.edit_jobs:EditJobs",
+    "piano": "nexttake.daemon.workers.piano_jobs:PianoJobs",
+    "edit": "nexttake.daemon.workers.edit_jobs:EditJobs",
 }
 GRACE = 3.0  # seconds that a worker gets to reach the end of its block, and to save what is playing
 # By default OpenMP threads spin for milliseconds at each barrier. Beside a DAW that keeps a core busy, a job then
@@ -67,7 +67,7 @@ def serve(lane: str, number: int, settings: Settings, pipe: Connection, **parts:
     with suppress(EOFError, ConnectionError, SystemExit):  # the daemon has gone, or is going
         try:
             gc.disable()  # a fifth of the loading time goes to looking for garbage among torch's objects
-            from nexttake.daemon.service.devices import chosen
+            from nexttake.daemon.workers.devices import chosen
 
             devices = chosen(settings.device, lane)
             pipe.send(messages.Devices(str(devices[number]), len(devices), str(chosen(settings.device, "edit")[0])))

@@ -14,7 +14,7 @@ from nexttake.bridge.settings import Settings
 from nexttake.daemon.audio import destination
 from nexttake.daemon.audio.destination import Destination
 from nexttake.daemon.crew import Crew
-from nexttake.daemon.service.sources import Stamps
+from nexttake.daemon.workers.sources import Stamps
 
 FRESH_SEEDS = 1_000_000  # short enough to type, and exact in a 32-bit float
 FILE_KEYS = ("path", "midi", "part")  # of a take

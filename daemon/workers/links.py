@@ -7,7 +7,7 @@ from typing import Protocol
 import psutil
 
 from nexttake.bridge.settings import Settings
-from nexttake.daemon.service import worker
+from nexttake.daemon.workers import worker
 
 HERE = "local/0"
 

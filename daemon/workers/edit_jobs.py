@@ -21,8 +21,8 @@ from nexttake.daemon.polyphonia.cache import Cache
 from nexttake.daemon.polyphonia.engine import Engine, Order
 from nexttake.daemon.polyphonia.finishing import Block
 from nexttake.daemon.polyphonia.sampler import Method
-from nexttake.daemon.service.sources import LONGEST_EDIT, check_unchanged
-from nexttake.daemon.service.work import Report, Work
+from nexttake.daemon.workers.sources import LONGEST_EDIT, check_unchanged
+from nexttake.daemon.workers.work import Report, Work
 
 SHORTEST = 0.1  # seconds
 SEPARATING = 0.03  # of a job

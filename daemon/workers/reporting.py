@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from nexttake.bridge.errors import NexttakeError, from_os
 from nexttake.bridge.protocol import Progress
-from nexttake.daemon.service.messages import Trace
+from nexttake.daemon.workers.messages import Trace
 
 POLL_INTERVAL, PROGRESS_INTERVAL = 0.005, 0.1  # seconds
 

@@ -1,0 +1,1 @@
+"""What runs inside a worker, and the messages by which the daemon knows it."""

@@ -5,23 +5,24 @@ PACKAGES := bridge daemon presets reaper_scripts
 
 .PHONY: install demo test lint wheel-test
 
-install: $(INSTALLED)
+install: .venv/runnable
 
-$(INSTALLED): pyproject.toml constraints.txt
+$(INSTALLED): EXTRAS := [dev]
+$(INSTALLED) .venv/runnable: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	touch $@
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.$(EXTRAS)'
+	touch .venv/runnable $@
 
 # mamba-ssm's Python alone, whose reference scan a test compares with. Its kernels need CUDA.
 build/reference: | $(INSTALLED)
 	MAMBA_FORCE_BUILD=TRUE MAMBA_SKIP_CUDA_BUILD=TRUE $(BIN)/python -m pip install --quiet --no-deps \
 		--no-build-isolation --target $@ mamba-ssm
 
-demo: $(INSTALLED)
+demo: .venv/runnable
 	$(BIN)/nexttake demo -o demo.wav
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 # mypy cannot follow setuptools' folder mapping, so it reads the packages through links.
 lint: $(INSTALLED)
@@ -32,7 +33,6 @@ lint: $(INSTALLED)
 	MYPYPATH=build/types $(BIN)/mypy --strict -p nexttake
 	luacheck reaper_scripts tests docs
 
-wheel-test: $(INSTALLED)
-	rm -rf dist build/lib
-	$(BIN)/python -m build --wheel --outdir dist . > /dev/null
-	bash .ci/try-install dist/*.whl
+# Of the last commit, in an environment of its own.
+wheel-test:
+	PYTHON=$(PYTHON) bash .ci/try-install "git+file://$(CURDIR)"

@@ -43,3 +43,5 @@ def remove(settings: Settings, name: str) -> None:
     if not folder or folder.parent == shelf.SHIPPED:
         raise NexttakeError(f"You have no piano {name!r}; `nexttake pianos` lists them.")
     shutil.rmtree(folder)
+    for entry in ("samples", "index"):
+        shelf.cached(settings.cache / "pianos", folder, entry).unlink(missing_ok=True)

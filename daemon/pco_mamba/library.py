@@ -19,7 +19,7 @@ from nexttake.daemon.audio.notes import Notes, notes_of
 from nexttake.daemon.pco_mamba import fingerprint
 from nexttake.daemon.pco_mamba.hearing import Ear
 from nexttake.daemon.pco_mamba.networks.performer import RATE
-from nexttake.daemon.pco_mamba.shelf import DEFAULT_PIANO, check_piano, folders, samples
+from nexttake.daemon.pco_mamba.shelf import DEFAULT_PIANO, cached, check_piano, folders, samples
 from nexttake.daemon.pco_mamba.voices import Piano, dry
 
 Arrays = dict[str, NDArray[Any]]
@@ -89,7 +89,7 @@ class Library:
     def _cached(self, folder: Path, kind: str, make: Callable[[], Arrays]) -> Arrays:
         source = repr((VERSION, self._listener, [(path.name, path.stat().st_size) for path in samples(folder)]))
         stamp = np.frombuffer(hashlib.sha256(source.encode()).digest(), np.uint8)
-        path = self._cache / f"{folder.name}-{kind}.safetensors"
+        path = cached(self._cache, folder, kind)
         self._cache.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
             with suppress(OSError, SafetensorError, KeyError):  # a missing or damaged entry is made again

@@ -23,6 +23,10 @@ def samples(folder: Path) -> list[Path]:
     return sorted(folder.glob("[0-9]*_[0-9]*.*"))
 
 
+def cached(cache: Path, folder: Path, kind: str) -> Path:
+    return cache / f"{folder.name}-{kind}.safetensors"
+
+
 def is_stored(folder: Path) -> bool:
     """Whether it looks like one of the library's own folders."""
     files = list(folder.glob("[!.]*"))

@@ -115,7 +115,7 @@ class Store:
                 used = {self._state_file(step) for record in self.all() for step in record.steps}
             except NexttakeError:
                 return
-            for path in set(self._folder.glob("*.safetensors")) - used:
+            for path in {*self._folder.glob("*.safetensors"), *self._folder.glob("*.part")} - used:
                 path.unlink()
 
     def notes(self, record: Record) -> Notes:

@@ -68,6 +68,7 @@ def test_add_use_and_remove_an_nsynth_folder(daemon, tmp_path, prompt):
         0,
         2,
     ]
+    assert not list(daemon.settings.cache.rglob("nsynth*.safetensors"))
 
 
 def test_the_built_in_phrase_retrieves_its_piano(engine):

@@ -21,9 +21,10 @@ from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.settings import Settings
 from nexttake.daemon.audio import midi, wav
 from nexttake.daemon.research.rig import own_daemon, worker_of
+from nexttake.daemon.service.dispatcher import MOST_QUEUED
 from nexttake.daemon.service.live_lane import MOST_SESSIONS
 from nexttake.daemon.service.reception import BURST
-from support import Osc, eventually, run
+from support import LONG, Osc, eventually, run
 
 TOKEN = "correct horse battery"
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's many loopback addresses, and its limits")
@@ -186,3 +187,19 @@ def test_the_open_sessions_are_bounded(fresh, connect, prompt):
     osc.send("session/0/close")
     eventually(lambda: json.loads(fresh.status(details=True).details)["sessions"] == MOST_SESSIONS - 1)
     assert osc.ask("session/new/listen", "a", prompt)[-1] == ["done", "a"]
+
+
+@pytest.mark.skipif(not LONG, reason="set LONG=1")
+def test_a_full_queue_refuses_more_and_survives_a_restart(fresh, connect, prompt):
+    fresh.start()
+    osc = connect(fresh)
+    for first in range(0, MOST_QUEUED, 100):
+        osc.link.sendto(
+            bundle(*(message("continue", n, str(prompt), 3600) for n in range(first, first + 100))), osc.daemon
+        )
+        while osc.until("accepted", "error")[-1][:2] != ["accepted", str(first + 99)]:
+            pass
+    assert connect(fresh).ask("continue", "more", prompt, 1)[-1][2] == "busy"
+    fresh.stop()
+    fresh.start()
+    assert (state := fresh.status()).running + state.queued == MOST_QUEUED

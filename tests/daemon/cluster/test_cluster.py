@@ -14,9 +14,10 @@ import soundfile
 from documented import documented
 from nexttake.bridge.client import new_id
 from nexttake.bridge.errors import NexttakeError
-from nexttake.bridge.protocol import Continue, Edit, Listen, Next
+from nexttake.bridge.protocol import Continue, Edit, Listen, Next, Play
 from nexttake.daemon.pco_mamba import shelf
 from nexttake.daemon.research.rig import own_daemon, workers_of
+from nexttake.daemon.workers.links import HERE
 from support import RATE, command, eventually, gone, mix_and_stem, read, submit
 
 local_cluster = pytest.importorskip("nexttake.daemon.research.bench_cluster").local_cluster
@@ -32,7 +33,7 @@ def test_jobs_and_sessions_outlive_a_node(daemon, base_settings, prompt, tmp_pat
     soundfile.write(mix := tmp_path / "mix.wav", mix_and_stem(3)[0], RATE)
     edit = Edit(id=new_id(), path=str(mix), stem="all", target="violin", steps=6, takes=2)
     steps = [Listen(id=new_id(), session="far", path=str(prompt), seed=1)]
-    steps += [Next(id=new_id(), session="far", seconds=2) for _ in range(2)]
+    steps += [Next(id=new_id(), session="far", seconds=2) for _ in range(3)]
     with (
         mock.patch.dict(os.environ, base_settings.environment()),
         local_cluster(2) as (address, nodes),
@@ -69,6 +70,10 @@ def test_jobs_and_sessions_outlive_a_node(daemon, base_settings, prompt, tmp_pat
         (moved,) = workers_of(client, "live")
         assert moved["place"] != live["place"]
         actor = psutil.Process(moved["pid"])
+        with pytest.raises(NexttakeError, match=r"sound device|PortAudio"):  # to play, it comes to this machine
+            client.takes(Play(id=new_id(), session="far", output="no such device"))
+        same(client.takes(steps[3]), daemon.takes(steps[3]))
+        assert HERE in [worker["place"] for worker in workers_of(client, "live")]
         psutil.Process(client.status().pid).kill()
         eventually(lambda: gone(actor))
     assert not list(tmp_path.glob(".*"))

@@ -158,7 +158,7 @@ def test_real_recordings_are_transcribed(engine):
             engine.transcribe(*read(labels.with_suffix(".ogg"))),
         )
         scores.append(onset_f1(*sides))
-    assert np.mean(scores) > 0.925
+    assert np.mean(scores) > 0.935
 
 
 @pytest.mark.parametrize("kind", ["silence", "dc", "hiss", "rumble", "click", "too short"])

@@ -15,6 +15,7 @@ from nexttake.daemon.pco_mamba.networks.performer import band_weights
 FINER, POOLED, AXES, MUSICAL = 4, 4, 8, 36  # parts of a band; frames in a moment; of a chord; bands that show a chord
 # Chosen on simulated recordings of the validation pieces.
 LEVEL, CHORD, SHARPNESS, RIDGE, LARGEST = 0.2, 0.06, 1.7, 1.0, 2.0
+AT_ONCE = 12  # bands, whose likenesses stay in cache
 PARTS = band_weights(FINER)
 TAPER = 1 - (torch.arange(2 * FINER + 1) - FINER).abs() / (FINER + 1)
 
@@ -39,11 +40,15 @@ def _traits(power: Tensor, levels: Tensor, transfer: Tensor, axes: Tensor) -> Te
     return torch.cat([shares, LEVEL * around, LEVEL * own, CHORD * chord], -1).transpose(0, 1)
 
 
-def _likeness(traits: Tensor, moments: Tensor) -> Tensor:
-    """exp(-SHARPNESS * squared distance), as one product."""
+def _factors(traits: Tensor, moments: Tensor) -> tuple[Tensor, Tensor]:
+    """Their product is -SHARPNESS * the squared distance."""
     ours = torch.cat([2 * traits, -traits.square().sum(-1, keepdim=True), -torch.ones_like(traits[..., :1])], -1)
     theirs = torch.cat([moments, torch.ones_like(moments[:, :1]), moments.square().sum(1, keepdim=True)], 1)
-    return torch.bmm(SHARPNESS * ours, theirs).clamp_(min=-30).exp_()
+    return SHARPNESS * ours, theirs
+
+
+def _likeness(ours: Tensor, theirs: Tensor) -> Tensor:
+    return torch.bmm(ours, theirs).clamp_(min=-30).exp_()
 
 
 def fitted(power: Tensor, levels: Tensor, transfer: Tensor, true: Tensor) -> Recollection:
@@ -54,12 +59,13 @@ def fitted(power: Tensor, levels: Tensor, transfer: Tensor, true: Tensor) -> Rec
     moments, errors = (
         F.avg_pool1d(x, POOLED, ceil_mode=True) for x in (_traits(power, levels, transfer, axes).mT, errors)
     )
-    likeness = _likeness(moments.mT, moments).cpu() + RIDGE * torch.eye(moments.shape[2])
+    likeness = _likeness(*_factors(moments.mT, moments)).cpu() + RIDGE * torch.eye(moments.shape[2])
     weights = torch.cholesky_solve(errors.mT.cpu(), torch.linalg.cholesky(likeness))
     return Recollection(axes.contiguous(), moments.contiguous(), weights.to(levels.device).contiguous())
 
 
 def recalled(memory: Recollection, power: Tensor, levels: Tensor, transfer: Tensor) -> Tensor:
     """frame x band: nepers to add to the flow's gains. Far from every moment of the prompt, it is 0."""
-    traits = torch.split(_traits(power, levels, transfer, memory.axes), 32, 1)  # few enough to stay in cache
-    return torch.cat([_likeness(some, memory.moments) @ memory.weights for some in traits], 1)[..., 0].T
+    ours, theirs = _factors(_traits(power, levels, transfer, memory.axes), memory.moments)
+    few = zip(*(torch.split(x, AT_ONCE) for x in (ours, theirs, memory.weights)), strict=True)
+    return torch.cat([_likeness(*factors) @ weights for *factors, weights in few])[..., 0].T

@@ -1,6 +1,7 @@
 """The room around the prior: a synthetic response with the decay and wetness that the listener heard."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -15,12 +16,19 @@ PRE_DELAY, DULLING = 0.012, 3000  # seconds; the hertz above which the room dies
 LONGEST = 2.0
 
 
+@lru_cache(2)
+def _spectrum(response: bytes, length: int) -> torch.Tensor:
+    """Kept, since each block of a take has the same room."""
+    spectrum: torch.Tensor = torch.fft.rfft(torch.tensor(np.frombuffer(response, "f4"), device="cpu"), length)
+    return spectrum
+
+
 def convolve(audio: Floats, response: Floats) -> Floats:
     size = len(audio) + len(response) - 1
     step = 1 << max(size.bit_length() - 3, 0)  # lengths of 4 to 8 times a power of two are all quick
     length = -(-size // step) * step
-    spectra = (torch.fft.rfft(torch.from_numpy(x), length) for x in (audio, response))
-    out: Floats = torch.fft.irfft(math.prod(spectra), length).numpy()
+    spectrum = torch.fft.rfft(torch.from_numpy(audio), length) * _spectrum(response.astype("f4").tobytes(), length)
+    out: Floats = torch.fft.irfft(spectrum, length).numpy()
     return out[:size]
 
 

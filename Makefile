@@ -3,7 +3,7 @@ BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALLED := .venv/installed
 PACKAGES := bridge daemon presets reaper_scripts
 
-.PHONY: install demo test lint wheel-test
+.PHONY: install demo test kernels bytecode lint wheel-test
 
 install: .venv/runnable
 
@@ -21,8 +21,17 @@ build/reference: | $(INSTALLED)
 demo: .venv/runnable
 	$(BIN)/nexttake demo -o demo.wav
 
+# Two processes of one thread each use two cores better than one of two.
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	OMP_NUM_THREADS=1 NUMBA_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# Once, rather than in each test process.
+kernels: $(INSTALLED)
+	$(BIN)/python -c 'import nexttake.daemon.workers.piano_jobs, nexttake.daemon.polyphonia.attend'
+
+bytecode: $(INSTALLED)
+	$(BIN)/python -c 'import demucs.htdemucs, librosa.core.spectrum, ray, torchmetrics.image'
+	$(BIN)/python -c 'from diffusers import AutoencoderKL; from transformers import ClapModel, T5EncoderModel'
 
 # mypy cannot follow setuptools' folder mapping, so it reads the packages through links.
 lint: $(INSTALLED)

@@ -18,9 +18,6 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 for name in [name for name in os.environ if name.startswith("NEXTTAKE_")]:
     del os.environ[name]
-if "PYTEST_XDIST_WORKER" in os.environ:  # the cores are shared out among the test processes
-    os.environ.update(OMP_NUM_THREADS="1", NUMBA_NUM_THREADS="1")
-    torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session")

@@ -20,6 +20,7 @@ from nexttake.daemon import DEMO_PHRASE
 from nexttake.daemon.audio.arrays import rms
 
 LONG = bool(os.environ.get("LONG"))
+only_long = pytest.mark.skipif(not LONG, reason="set LONG=1")
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 CLIPS = sorted((SHARED / "audio/piano").glob("*.ogg"))

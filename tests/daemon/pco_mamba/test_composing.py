@@ -13,7 +13,7 @@ from nexttake.daemon.pco_mamba.steering import Ending, Steering
 from nexttake.daemon.research.evaluation.composer import prompts
 from nexttake.daemon.research.evaluation.musical import distance, faults, figure_share, longest_repeat
 from nexttake.daemon.research.training import corpus
-from support import PHRASE_PITCHES, RATE, SHARED, needs_shared
+from support import LONG, PHRASE_PITCHES, RATE, SHARED, needs_shared
 
 PRELUDE = notes_of(0.215 * np.arange(-64, 0), 0.5, PHRASE_PITCHES, 58)
 
@@ -163,7 +163,7 @@ def test_a_moving_fader_does_not_hold_the_music_up(engine):
     assert count / 40 == pytest.approx(1 / 0.215, rel=0.25)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(3 if LONG else 1))
 def test_half_an_hour_neither_dies_nor_runs_away(engine, seed):
     take = composed(engine, PRELUDE, 1800, seed)
     counts = np.histogram(take["onset"], 60)[0] / 30

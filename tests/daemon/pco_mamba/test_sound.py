@@ -28,10 +28,9 @@ def cents(mono):
     return tuning([mono[window] for window in tuning_windows(len(mono), RATE)], RATE)
 
 
-@pytest.mark.parametrize("clips", [[], pytest.param(CLIPS, marks=needs_shared)], ids=["built-in", "real"])
-def test_the_cut_is_an_ordinary_moment(engine, clips):
+def test_the_cut_is_an_ordinary_moment(engine):
     random, joins = np.random.default_rng(7), []
-    for audio, rate in [read(clip) for clip in clips] or 3 * [(PHRASE, RATE)]:
+    for audio, rate in [read(clip) for clip in CLIPS] or 3 * [(PHRASE, RATE)]:
         for cut in random.integers(5 * rate, len(audio) - rate, 6):
             before = audio[cut - 5 * rate : cut]
             joins.append(join(before, continued(engine, before, 0.1, rate, int(cut)), rate))

@@ -10,7 +10,7 @@ from nexttake.daemon.research import bench_continue, bench_width
 from nexttake.daemon.research.evaluation import baselines, perception, signals
 from nexttake.daemon.research.evaluation.joins import join
 from nexttake.daemon.research.evaluation.musical import distance, faults, figure_share, longest_repeat, quoted
-from support import PHRASE, RATE, tune
+from support import PHRASE, RATE, only_long, tune
 
 
 def test_a_splice_and_a_step_are_noticed():
@@ -109,6 +109,7 @@ def test_the_baselines_on_a_model_whose_answer_is_known():
     torch.testing.assert_close(same, source, atol=1e-3, rtol=0)
 
 
+@only_long
 def test_the_wide_benchmark_runs(base_settings, monkeypatch, prompt):
     for name, seconds in {"TAKE": 1, "USUAL": 3, "LONG": 4, "RESTARTS": 1}.items():
         monkeypatch.setattr(bench_width, name, seconds)

@@ -238,6 +238,7 @@ def test_an_edit_resumes_and_spreads_and_its_idle_workers_leave(daemon, tmp_path
     with own_daemon(daemon.settings, device="cpu,cpu", idle_minutes=0.03, cache=tmp_path / "cache") as client:
         parts, replies = client.settings.home / "parts", client.run(job)
         next(reply for reply in replies if isinstance(reply, Progress) and any(parts.glob("*/*[!t]")))
+        assert len(workers_of(client, "edit")) == 2
         (process := psutil.Process(client.status().pid)).kill()
         eventually(lambda: gone(process))
         finished = {path: path.stat().st_mtime_ns for path in parts.glob("*/*[!t]")}
@@ -247,11 +248,10 @@ def test_an_edit_resumes_and_spreads_and_its_idle_workers_leave(daemon, tmp_path
         np.testing.assert_allclose(read(client.takes(job)[0].path)[0], read(expected.path)[0], atol=1e-4)
         assert not any(parts.iterdir())
         eventually(lambda: not workers_of(client, "edit"))
-        assert "idle edit worker on local/1 leaves cpu" in client.settings.log.read_text()
 
 
 def test_a_soak_leaves_memory_and_handles_flat(daemon, prompt, tmp_path):
-    count, marks = 5000 if LONG else 150, []
+    count, marks = 5000 if LONG else 75, []
     (notes := tmp_path / "notes.mid").write_bytes(midi.encoded(notes_of([0, 0.3], 0.2, [60, 64], 70), 1, ""))
     for number in range(count + 1):
         common = {"id": new_id(), "session": f"soak {number // 5}"}

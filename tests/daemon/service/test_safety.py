@@ -24,7 +24,7 @@ from nexttake.daemon.research.rig import own_daemon, worker_of
 from nexttake.daemon.service.dispatcher import MOST_QUEUED
 from nexttake.daemon.service.live_lane import MOST_SESSIONS
 from nexttake.daemon.service.reception import BURST
-from support import LONG, Osc, eventually, run
+from support import Osc, eventually, only_long, run
 
 TOKEN = "correct horse battery"
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's many loopback addresses, and its limits")
@@ -189,7 +189,7 @@ def test_the_open_sessions_are_bounded(fresh, connect, prompt):
     assert osc.ask("session/new/listen", "a", prompt)[-1] == ["done", "a"]
 
 
-@pytest.mark.skipif(not LONG, reason="set LONG=1")
+@only_long
 def test_a_full_queue_refuses_more_and_survives_a_restart(fresh, connect, prompt):
     fresh.start()
     osc = connect(fresh)

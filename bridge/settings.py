@@ -136,6 +136,10 @@ class Settings(BaseModel):
         return self.home / "pianos"
 
     @property
+    def piano_cache(self) -> Path:
+        return self.cache / "pianos"
+
+    @property
     def composers(self) -> Path:
         return self.home / "composers"
 

@@ -44,4 +44,4 @@ def remove(settings: Settings, name: str) -> None:
         raise NexttakeError(f"You have no piano {name!r}; `nexttake pianos` lists them.")
     shutil.rmtree(folder)
     for entry in ("samples", "index"):
-        shelf.cached(settings.cache / "pianos", folder, entry).unlink(missing_ok=True)
+        shelf.cached(settings.piano_cache, folder, entry).unlink(missing_ok=True)

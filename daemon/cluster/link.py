@@ -16,7 +16,7 @@ from nexttake.daemon.cluster.node import CHUNK, Call
 from nexttake.daemon.pco_mamba import shelf
 from nexttake.daemon.sessions.store import Store
 from nexttake.daemon.workers.messages import Unusable
-from nexttake.daemon.workers.sources import check_unchanged
+from nexttake.daemon.workers.sources import check_unchanged, named
 from nexttake.daemon.workers.work import FILE_KEYS, Work
 
 
@@ -114,8 +114,7 @@ class ActorLink:
         except (OSError, NexttakeError) as error:
             self._faults[work.request.id] = from_os(error) if isinstance(error, OSError) else error
             self._call("clear", str(self._folder(work)))
-        named = {key: getattr(work.request, key, None) for key in ("path", "stem_file")}
-        request = work.request.model_copy(update={key: str(paths[path]) for key, path in named.items() if path})
+        request = work.request.model_copy(update={key: str(paths[path]) for key, path in named(work.request).items()})
         place = work.destination._replace(folder=Path(self._folder(work)))
         return work._replace(request=request, destination=place, sources={})
 

@@ -95,7 +95,7 @@ class Engine:
 
     @classmethod
     def of(cls, settings: Settings, device: torch.device) -> "Engine":
-        return cls(device, settings.cache / "pianos", settings.pianos, settings.composers, settings.piano_weights)
+        return cls(device, settings.piano_cache, settings.pianos, settings.composers, settings.piano_weights)
 
     def transcribe(self, audio: Frames, rate: int, progress: Progress = _unwatched) -> Notes:
         facts = survey(audio, rate)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from nexttake.bridge.settings import private
+from nexttake.bridge.settings import Settings, private
 
 
 class Cache:
@@ -15,6 +15,10 @@ class Cache:
 
     def __init__(self, folder: Path, limit: float) -> None:
         self._folder, self._limit = folder, limit
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Cache":
+        return cls(settings.cache / "edits", settings.cache_gb * 1e9)
 
     def open(self, key: object, write: Callable[[IO[bytes]], object]) -> IO[bytes]:
         """The entry, for reading. `write` makes it if it is not there. It stays readable even if it is evicted."""

@@ -68,7 +68,7 @@ class EditJobs:
 
     def __init__(self, device: torch.device, settings: Settings) -> None:
         self._settings = settings
-        self._engine = Engine(device, Cache(settings.cache / "edits", settings.cache_gb * 1e9))
+        self._engine = Engine(device, Cache.of(settings))
 
     def run(self, work: Work, report: Report, crew: Crew) -> Iterator[Take]:
         assert isinstance(work.request, Edit)

@@ -27,8 +27,13 @@ def _stamp(path: Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
+def named(request: Job) -> dict[str, str]:
+    """By the request's keys."""
+    return {key: path for key in ("path", "stem_file") if (path := getattr(request, key, None))}
+
+
 def stamped(request: Job) -> Stamps:
-    return {path: _stamp(Path(path)) for key in ("path", "stem_file") if (path := getattr(request, key, None))}
+    return {path: _stamp(Path(path)) for path in named(request).values()}
 
 
 def check_limits(request: Job) -> None:

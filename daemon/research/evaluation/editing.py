@@ -61,7 +61,7 @@ class Editor:
     def __init__(self, settings: Settings, steps: int) -> None:
         self._settings, self._steps = settings, steps
         self._weights = models.located(models.AUDIOLDM2, settings)
-        cache = Cache(settings.cache / "edits", settings.cache_gb * 1e9)
+        cache = Cache.of(settings)
         self._engine = Engine(chosen(settings.device, "edit")[0], cache)
 
     def edit(self, method: str, task: Task, mix: Floats, rate: int) -> Floats:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 import click
+from blessed import Terminal
 
 from nexttake.bridge import protocol
 from nexttake.bridge.client import Client, new_id
@@ -20,8 +21,8 @@ from nexttake.daemon.cli.options import ANY_PATH, request_flags, with_settings
 from nexttake.daemon.pco_mamba.shelf import check_composer, check_piano
 
 STEPS = {"t": ("temperature", 0.05), "d": ("density", 1), "l": ("loudness", 4), "r": ("register", 3), "o": ("room", 3)}
-HELP = "t d l r o: lower the temperature, density, loudness, register, room; capitals raise\r\n"
-HELP += "space: rest or take over   e: ending   q: stop\r\n"
+HELP = "t d l r o: lower the temperature, density, loudness, register, room; capitals raise\n"
+HELP += "space: rest or take over   e: ending   q: stop\n"
 NAMES = ("C", "C#", "D", "Eb", "E", "F", "F#", "G", "Ab", "A", "Bb", "B")
 
 
@@ -54,7 +55,7 @@ class Console:
             for reply in self._client.run(job):
                 if isinstance(reply, Take):
                     click.echo("\r\033[K" * shown, err=True, nl=False)
-                    click.echo(reply.path + "\r" * (shown and sys.stdout.isatty()))
+                    click.echo(reply.path)
                     shown = False
                 elif isinstance(reply, Played):
                     (self._keys.add if reply.velocity else self._keys.discard)(reply.key)
@@ -63,14 +64,11 @@ class Console:
                     self.started.set()
                 if shown:
                     click.echo(f"\r\033[K{self._line()[: shutil.get_terminal_size().columns - 1]}", err=True, nl=False)
-        except NexttakeError:
-            if self._progress and sys.stdin.isatty():
-                click.echo("\r\nPlaying has stopped. Press a key.\r", err=True)
-            raise
         finally:
             self.started.set()
+            click.echo("\r\033[K" * shown, err=True, nl=False)
             if self._progress and self._progress.underruns:
-                click.echo(f"Underruns: {self._progress.underruns}\r", err=True)
+                click.echo(f"Underruns: {self._progress.underruns}", err=True)
 
     def _line(self) -> str:
         if not (now := self._progress):
@@ -107,13 +105,13 @@ def play(settings: Settings, prompt: str | None, name: str | None, **flags: Any)
         path = full_path(prompt) if prompt else DEMO_PHRASE
         client.takes(protocol.Listen.checked({"id": new_id(), "session": name, "path": str(path), "seed": job.seed}))
     click.echo(f"Session {name}\n{HELP * terminal}", err=True, nl=False)
-    with ThreadPoolExecutor(1) as pool:
+    keyboard = Terminal(stream=sys.__stderr__, force_styling=None)
+    with keyboard.cbreak(), ThreadPoolExecutor(1) as pool:
         following = pool.submit(console.follow, job, terminal)
         try:
             console.started.wait()
-            while terminal and not following.done() and "q" not in (keys := click.getchar()):
-                for key in "" if keys.startswith("\033") else keys:  # several may come at once; not an arrow's
-                    console.press(key)
+            while terminal and not following.done() and (key := keyboard.inkey(0.1)) != "q":
+                console.press(key)
             if not terminal:
                 following.exception()
         except (KeyboardInterrupt, EOFError):

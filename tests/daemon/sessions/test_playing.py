@@ -246,13 +246,15 @@ def test_the_terminal(jack, tmp_path):
     )
     tmux("new-session", "-d", "-x", "200", f"{command}; echo exit $?; sleep 60")
     try:
+        tmux("send-keys", "D")  # no key is lost, even if the program is not waiting for one
         eventually(lambda: "playing |" in tmux("capture-pane", "-p"))
-        tmux("send-keys", "D", "D", "t")
+        tmux("send-keys", "Left", "D", "t")
         eventually(lambda: "t=0.95 d=7" in tmux("capture-pane", "-p"))
         tmux("send-keys", "q")
         eventually(lambda: "exit 0" in tmux("capture-pane", "-p"))
         assert str(tmp_path / "a.wav") in tmux("capture-pane", "-p")
     finally:
+        print(tmux("capture-pane", "-p"))
         tmux("kill-server")
 
 

@@ -13,10 +13,10 @@ $(INSTALLED) .venv/runnable: pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.$(EXTRAS)'
 	touch .venv/runnable $@
 
-# mamba-ssm's Python alone, whose reference scan a test compares with. Its kernels need CUDA.
+# To check GPU code without a GPU: mamba-ssm's Python for its reference scan, and Triton for its interpreter.
 build/reference: | $(INSTALLED)
 	MAMBA_FORCE_BUILD=TRUE MAMBA_SKIP_CUDA_BUILD=TRUE $(BIN)/python -m pip install --quiet --no-deps \
-		--no-build-isolation --target $@ mamba-ssm
+		--no-build-isolation --no-compile --target $@ mamba-ssm 'triton==3.9.*'
 
 demo: .venv/runnable
 	$(BIN)/nexttake demo -o demo.wav

@@ -9,8 +9,8 @@ from nexttake.bridge.settings import Settings
 from nexttake.daemon.cli.options import with_settings
 from nexttake.daemon.cli.training import research_extra
 
-BENCHMARKS = ("continue", "edit", "live", "width", "peers", "scale", "cluster")
-WITH_PROMPT = ("continue", "width", "peers")
+BENCHMARKS = ("continue", "edit", "mix", "live", "width", "peers", "scale", "cluster")
+WITH_PROMPT = ("continue", "mix", "width", "peers")
 
 
 @click.command()

@@ -5,7 +5,7 @@ from typing import Any
 import numba
 import torch
 import torch.nn.functional as F
-from llvmlite import binding
+from llvmlite import binding, ir
 from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -15,8 +15,11 @@ from nexttake.daemon.audio.arrays import Floats
 from nexttake.daemon.kernels import lanes
 from nexttake.daemon.kernels.lanes import WIDTH, kernel
 
-# As many rows as leave their sums in registers.
-TILE = 8 if "+avx512f" in (config.CPU_FEATURES or binding.get_host_cpu_features().flatten()) else 3
+FEATURES = config.CPU_FEATURES or binding.get_host_cpu_features().flatten()
+# As many rows, or for one row as many panels, as keep the multipliers busy with their sums in registers.
+TILE, BREADTH = (8, 4) if "+avx512f" in FEATURES else (3, 2)
+HAS_HALF = "+f16c" in FEATURES or binding.get_process_triple().startswith(("aarch64", "arm64"))
+SMALL = "i2" if HAS_HALF else "f4"  # numba has no float16, so those go as their bits
 GROUP = 48  # rows that one thread takes at a time
 
 
@@ -30,47 +33,66 @@ def aligned(tensor: Tensor) -> Floats:
     return torch.empty(tensor.shape).copy_(tensor).numpy()
 
 
-def panels(weight: Tensor) -> Floats:
-    """A linear layer's outputs x inputs -> panel, input, WIDTH: the order in which `multiply` reads it."""
-    return aligned(torch.unflatten(widened(weight.T), 1, (-1, WIDTH)).transpose(0, 1))
+def panels(weight: Tensor, small: bool = False) -> Floats:
+    """A linear layer's outputs x inputs -> panel, input, WIDTH: the order in which `multiply` reads it.
+
+    `small` ones are of the type SMALL, for products of so few rows that their time goes to fetching the weights.
+    """
+    ordered = torch.unflatten(widened(weight.T), 1, (-1, WIDTH)).transpose(0, 1)
+    return ordered.half().contiguous().view(torch.int16).numpy() if small and HAS_HALF else aligned(ordered)
 
 
-def _tile(height: int) -> Any:
+def _read_weights(builder: Any, pointer: Any, kind: Any) -> Any:
+    if kind == types.float32:
+        return lanes.read_vector(builder, pointer)
+    halves = builder.bitcast(pointer, ir.VectorType(ir.HalfType(), WIDTH).as_pointer())
+    return builder.fpext(builder.load(halves, align=2), lanes.VECTOR)
+
+
+def _tile(height: int, breadth: int) -> Any:
+    """Of so many rows and panels."""
+
     def typed(typing: Any, x: Any, weights: Any, out: Any, row: Any, panel: Any) -> Any:
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
             def at(operand: int, *index: Any) -> Any:
                 return lanes.address(context, builder, signature.args[operand], values[operand], list(index))
 
-            top, panel = values[3:]
-            rows = [builder.add(top, top.type(i)) for i in range(height)]
-            sums = [cgutils.alloca_once(builder, lanes.VECTOR, zfill=True) for _ in rows]
+            (top, left), whole = values[3:], values[3].type
+            rows = [builder.add(top, whole(i)) for i in range(height)]
+            columns = [builder.add(left, whole(i)) for i in range(breadth)]
+            sums = [[cgutils.alloca_once(builder, lanes.VECTOR, zfill=True) for _ in rows] for _ in columns]
             depth = builder.extract_value(context.make_array(weights)(context, builder, values[1]).shape, 1)
             with cgutils.for_range(builder, depth) as loop:
-                weight = lanes.read_vector(builder, at(1, panel, loop.index, top.type(0)))
-                for row, cell in zip(rows, sums, strict=True):
-                    value = lanes.broadcast(builder, builder.load(at(0, row, loop.index)))
-                    builder.store(lanes.call_llvm(builder, "fmuladd", value, weight, builder.load(cell)), cell)
-            for row, cell in zip(rows, sums, strict=True):
-                lanes.write_vector(builder, builder.load(cell), at(2, row, builder.mul(panel, top.type(WIDTH))))
+                for panel, cells in zip(columns, sums, strict=True):
+                    weight = _read_weights(builder, at(1, panel, loop.index, whole(0)), weights.dtype)
+                    for row, cell in zip(rows, cells, strict=True):
+                        value = lanes.broadcast(builder, builder.load(at(0, row, loop.index)))
+                        builder.store(lanes.call_llvm(builder, "fmuladd", value, weight, builder.load(cell)), cell)
+            for panel, cells in zip(columns, sums, strict=True):
+                for row, cell in zip(rows, cells, strict=True):
+                    lanes.write_vector(builder, builder.load(cell), at(2, row, builder.mul(panel, whole(WIDTH))))
 
         return types.void(x, weights, out, types.intp, types.intp), lower
 
     return intrinsic(typed)
 
 
-_full_tile, _one_row = _tile(TILE), _tile(1)
+_tall, _broad, _single = _tile(TILE, 1), _tile(1, BREADTH), _tile(1, 1)
 
 
 @kernel()
 def multiply(x: Floats, weights: Floats) -> Floats:
     """x @ weight.T, for `weights` from `panels`."""
     out = lanes.scratch(len(x), len(weights) * WIDTH)
-    tiled = len(x) - len(x) % TILE
+    tiled, grouped = len(x) - len(x) % TILE, len(weights) - len(weights) % BREADTH
     for panel in range(len(weights)):
         for row in range(0, tiled, TILE):
-            _full_tile(x, weights, out, row, panel)
+            _tall(x, weights, out, row, panel)
         for row in range(tiled, len(x)):
-            _one_row(x, weights, out, row, panel)
+            if panel >= grouped:
+                _single(x, weights, out, row, panel)
+            elif not panel % BREADTH:
+                _broad(x, weights, out, row, panel)
     return out
 
 

@@ -3,7 +3,8 @@
 Time is counted in whole samples at the performer's rate. The times of `Notes` are seconds on the same clock.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from nexttake.daemon.audio.arrays import Floats, Ints
 from nexttake.daemon.audio.notes import KEYS, LOWEST_KEY, NO_NOTES, NOTE, Notes, notes_of, shifted
 from nexttake.daemon.pco_mamba.anchor import Anchor, Manner, recent
 from nexttake.daemon.pco_mamba.authors import Authors
-from nexttake.daemon.pco_mamba.kernels.composer import Cue, FusedComposer, Memory, copied
+from nexttake.daemon.pco_mamba.kernels.composer import Cue, Ensemble, FusedComposer, Memory
+from nexttake.daemon.pco_mamba.kernels.trunk import MOST_ROWS
 from nexttake.daemon.pco_mamba.motifs import LENGTH, Motifs
 from nexttake.daemon.pco_mamba.networks import composer
 from nexttake.daemon.pco_mamba.networks.composer import LENGTHS, STYLES, TICK, VELOCITIES, WAITS
@@ -81,6 +83,36 @@ def last_chord(manner: Manner, start: int, stop: int, velocity: int) -> Notes:
     return notes_of(np.full(len(pitches), start / RATE), 0.7 * (stop - start) / RATE, pitches, velocity)
 
 
+def _is_due(mind: Mind, end: int) -> bool:
+    ending = mind.steering.ending
+    return mind.upcoming is not None and mind.upcoming.onset < (min(end, ending.chord - RESTRIKE) if ending else end)
+
+
+def _performed(note: Upcoming, steering: Steering) -> tuple[float, float, int, int]:
+    (onset, (_, key, length, velocity)), ending = note, steering.ending
+    seconds = min(LENGTHS[length] * TICK, (ending.chord - onset) / RATE if ending else np.inf)
+    softer = 1 - 0.25 * ending.progress(onset) if ending else 1
+    return onset / RATE, seconds, key + LOWEST_KEY, steering.touch(softer * VELOCITIES[velocity])
+
+
+def _after(mind: Mind, note: Upcoming, cue: Cue) -> Mind:
+    """Its memory has read the note."""
+    (wait, key, length, velocity), struck = note.classes, mind.struck.copy()
+    anchor = mind.anchor.after(WAITS[wait] * TICK, key, length, velocity, mind.memory.motifs.keys)
+    struck[key] = note.onset
+    return mind._replace(cue=cue, struck=struck, anchor=anchor)
+
+
+def _ended(notes: Notes, mind: Mind, end: int) -> tuple[Notes, Mind]:
+    """With the last chord, if that comes before `end`."""
+    ending = mind.steering.ending
+    if not (ending and mind.upcoming and ending.chord < end):
+        return notes, mind
+    velocity = mind.steering.touch(0.8 * mind.anchor.manner.velocity)
+    notes = np.concatenate([notes, last_chord(mind.anchor.manner, ending.chord, ending.stop, velocity)])
+    return notes, mind._replace(steering=mind.steering._replace(ending=None), upcoming=None)
+
+
 class Composing:
     def __init__(self, authors: Authors) -> None:
         self.authors = authors
@@ -103,8 +135,7 @@ class Composing:
         held = np.flatnonzero(np.isinf(ordered["length"]))
         classes[held, LENGTH] = composer.UNKNOWN_LENGTH
         model, mind = self._author(mind)
-        memory, struck = copied(mind.memory), mind.struck.copy()
-        cues = model.read(classes, STYLES.index(mind.steering.style), memory)
+        (cues, memory), struck = model.read(classes, STYLES.index(mind.steering.style), mind.memory), mind.struck.copy()
         logits = [model.logits(cues.at(max(i - 1, 0)), list(classes[i, :LENGTH])) for i in held.tolist()]
         np.maximum.at(struck, ordered["pitch"] - LOWEST_KEY, ticks * TICK_SAMPLES)
         heard = recent(np.concatenate([mind.heard, notes]))
@@ -136,40 +167,42 @@ class Composing:
 
     def until(self, mind: Mind, end: int) -> tuple[Notes, Mind]:
         """The notes that start before sample `end`."""
-        (model, mind), made, ending = self._author(mind), [], mind.steering.ending
-        limit = min(end, ending.chord - RESTRIKE) if ending else end
-        if mind.upcoming and mind.upcoming.onset < limit:
-            mind = mind._replace(memory=copied(mind.memory))
-        while mind.upcoming and mind.upcoming.onset < limit:
-            onset, (_, key, length, velocity) = mind.upcoming
-            seconds = min(LENGTHS[length] * TICK, (ending.chord - onset) / RATE if ending else np.inf)
-            softer = 1 - 0.25 * ending.progress(onset) if ending else 1
-            made.append((onset / RATE, seconds, key + LOWEST_KEY, mind.steering.touch(softer * VELOCITIES[velocity])))
-            mind = self._draw(model, self._played(model, mind, mind.upcoming), onset)
-        notes = np.array(made, NOTE)
-        if ending and mind.upcoming and ending.chord < end:
-            velocity = mind.steering.touch(0.8 * mind.anchor.manner.velocity)
-            notes = np.concatenate([notes, last_chord(mind.anchor.manner, ending.chord, ending.stop, velocity)])
-            mind = mind._replace(steering=mind.steering._replace(ending=None), upcoming=None)
-        return notes, mind
+        return self.each_until([mind], [end])[0]
+
+    def each_until(self, minds: list[Mind], ends: list[int]) -> list[tuple[Notes, Mind]]:
+        """Likewise for several, with the same results. Those of one author are batched."""
+        models, minds = map(list, zip(*map(self._author, minds), strict=True))
+        results = [(NO_NOTES, mind) for mind in minds]
+        for model in dict.fromkeys(models):
+            due = [i for i, mind in enumerate(minds) if models[i] is model and _is_due(mind, ends[i])]
+            for batch in (due[first : first + MOST_ROWS] for first in range(0, len(due), MOST_ROWS)):
+                played = self._play(model, [minds[i] for i in batch], [ends[i] for i in batch])
+                for i, result in zip(batch, played, strict=True):
+                    results[i] = result
+        return [_ended(*result, end) for result, end in zip(results, ends, strict=True)]
+
+    def _play(self, model: FusedComposer, minds: list[Mind], ends: list[int]) -> Iterator[tuple[Notes, Mind]]:
+        styles = np.array([STYLES.index(mind.steering.style) for mind in minds])
+        ensemble, made = Ensemble(model, [mind.memory for mind in minds], styles), [list[Any]() for _ in minds]
+        # The layers are in the ensemble until the end, but the anchor reads the motifs as they advance.
+        minds = [m._replace(memory=m.memory._replace(motifs=x)) for m, x in zip(minds, ensemble.motifs, strict=True)]
+        while due := {i: m.upcoming for i, m in enumerate(minds) if m.upcoming and _is_due(m, ends[i])}:
+            cues = ensemble.read(np.array(list(due)), np.array([note.classes for note in due.values()]))
+            for (i, note), cue in zip(due.items(), cues, strict=True):
+                made[i].append(_performed(note, minds[i].steering))
+                minds[i] = self._draw(model, _after(minds[i], note, cue), note.onset)
+        for notes, mind, memory in zip(made, minds, ensemble.memories(), strict=True):
+            yield np.array(notes, NOTE), mind._replace(memory=memory)
 
     def _author(self, mind: Mind) -> tuple[FusedComposer, Mind]:
         """If it has changed, it catches up from the memory for motifs."""
         model, stamp = self.authors.named(mind.steering.composer)
         if stamp != mind.author and mind.cue:
             notes = mind.memory.motifs.notes()[::-1]
-            memory = copied(model.blank)._replace(motifs=Motifs.holding(notes[:-HANDED_OVER]))
-            cues = model.read(notes[-HANDED_OVER:], STYLES.index(mind.steering.style), memory)
+            memory = model.blank._replace(motifs=Motifs.holding(notes[:-HANDED_OVER]))
+            cues, memory = model.read(notes[-HANDED_OVER:], STYLES.index(mind.steering.style), memory)
             mind = mind._replace(memory=memory, cue=cues.at(-1))
         return model, mind._replace(author=stamp)
-
-    def _played(self, model: FusedComposer, mind: Mind, note: Upcoming) -> Mind:
-        """Advances the memory in place."""
-        (wait, key, length, velocity), struck = note.classes, mind.struck.copy()
-        cue = model.read(np.array([note.classes]), STYLES.index(mind.steering.style), mind.memory).at(0)
-        anchor = mind.anchor.after(WAITS[wait] * TICK, key, length, velocity, mind.memory.motifs.keys)
-        struck[key] = note.onset
-        return mind._replace(cue=cue, struck=struck, anchor=anchor)
 
     def _draw(self, model: FusedComposer, mind: Mind, now: int, grace: int = 0) -> Mind:
         """The next note, given that nothing was played between the last one and `now`."""

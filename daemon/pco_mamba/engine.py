@@ -35,7 +35,8 @@ from nexttake.daemon.pco_mamba.shelf import DEFAULT_PIANO
 from nexttake.daemon.pco_mamba.steering import Steering
 from nexttake.daemon.pco_mamba.survey import Survey, nothing_heard, survey, tuning, tuning_windows
 
-BLOCK = 2.56  # seconds handled at a time
+BLOCK, GPU_BLOCK = 2.56, 15.36  # seconds handled at a time: what stays in a CPU's caches, and what fills a GPU
+SLACK = 8  # hops beyond a block, so that the first one brings its look-ahead along
 ATTENTION = 120  # seconds at the end of the playing that a continuation listens to
 MOST_READ = 8192  # notes in that, which no pianist reaches
 ENTRY = 0.004  # seconds over which the new notes' stream comes in, so that the first sample is the ring's alone
@@ -61,12 +62,26 @@ class Stream(NamedTuple):
     position: int = 0  # frames delivered
 
 
+Advanced = tuple[Floats, Notes, Stream]
+
+
+def _delivered(stream: Stream, frames: int) -> Advanced:
+    rate, end = stream.sound.rate, stream.position + frames
+    audio = stream.ready[:frames].copy()
+    entry = rise(round(ENTRY * rate))[stream.position : end, None]
+    audio[: len(entry)] *= entry
+    audio[: len(stream.ring)] += stream.ring[:frames]
+    due = stream.notes["onset"] < end / rate
+    rest = stream._replace(ring=stream.ring[frames:], ready=stream.ready[frames:], notes=stream.notes[~due])
+    return audio, stream.notes[due], rest._replace(position=end)
+
+
 def _unwatched(fraction: float) -> None:
     """The progress of a caller who does not ask for it."""
 
 
 class Engine:
-    """The networks run on `device`; the voices, the room and the drawing of notes always on the CPU."""
+    """The networks and the room run on `device`; the voices and the drawing of notes always on the CPU."""
 
     def __init__(
         self,
@@ -87,6 +102,7 @@ class Engine:
 
         if weights and not any(weights.glob("*.safetensors")):
             raise NexttakeError(f"{weights} has no weights; name a folder that `nexttake train` wrote.", "failed")
+        self.block, self._device = BLOCK if device.type == "cpu" else GPU_BLOCK, device
         self.stamps = [stamp(network, weights) for network in (Listener, Composer, Performer)]
         self.ear = Ear(placed(Listener))
         self.composing = Composing(Authors(weights, own_composers, device))
@@ -172,25 +188,25 @@ class Engine:
         mind = before.earlier(round(seconds * RATE)) if isinstance(before, Mind) else self.composing.blank(before)
         return self.composing.read(mind, notes)
 
-    def advance(self, stream: Stream, frames: int) -> tuple[Floats, Notes, Stream]:
+    def advance(self, stream: Stream, frames: int) -> Advanced:
         """The next frames of the take, the notes that start in them, and the stream after them."""
-        rate, end = stream.sound.rate, stream.position + frames
-        while len(stream.ready) < frames:
-            missing = end * RATE // rate + 1 + stream.resampler.margin + LATENCY - stream.played
-            stream = self._play(stream, min(max(-(-missing // HOP), 1), round(BLOCK * RATE / HOP)) * HOP)
-        audio = stream.ready[:frames].copy()
-        entry = rise(round(ENTRY * rate))[stream.position : end, None]
-        audio[: len(entry)] *= entry
-        audio[: len(stream.ring)] += stream.ring[:frames]
-        due = stream.notes["onset"] < end / rate
-        rest = stream._replace(ring=stream.ring[frames:], ready=stream.ready[frames:], notes=stream.notes[~due])
-        return audio, stream.notes[due], rest._replace(position=end)
+        return self.advance_each([stream], [frames])[0]
+
+    def advance_each(self, streams: list[Stream], frames: list[int]) -> list[Advanced]:
+        """Likewise for several, with the same results in less time."""
+        streams = list(streams)
+        while behind := [i for i, stream in enumerate(streams) if len(stream.ready) < frames[i]]:
+            ends = [self._next_end(streams[i], frames[i]) for i in behind]
+            composed = self.composing.each_until([streams[i].mind for i in behind], ends)
+            for i, end, (notes, mind) in zip(behind, ends, composed, strict=True):
+                streams[i] = self._play(streams[i]._replace(mind=mind), notes, end)
+        return list(map(_delivered, streams, frames))
 
     def hear(
         self, audio: Frames, rate: int, facts: Survey, progress: Progress = _unwatched
     ) -> tuple[Transcript, float]:
         """The playing, timed from its start, and its tuning."""
-        size, block = facts.stop - facts.start, round(BLOCK * rate)
+        size, block = facts.stop - facts.start, round(self.block * rate)
 
         def mono(start: int, stop: int) -> Floats:
             return facts.mono(audio[facts.start + start : facts.start + min(stop, size)])
@@ -205,21 +221,25 @@ class Engine:
             raise nothing_heard()
         return heard, cents
 
-    def _play(self, stream: Stream, count: int) -> Stream:
-        """Compose and perform `count` more samples."""
-        piano, start = self.library.piano(stream.sound.piano), stream.played
-        notes, mind = self.composing.until(stream.mind, start + count)
+    def _next_end(self, stream: Stream, frames: int) -> int:
+        """The sample of the prior up to which to play next, on the way to having so many frames ready."""
+        needed = (stream.position + frames) * RATE // stream.sound.rate + 1 + stream.resampler.margin + LATENCY
+        hops = max(-(-(needed - stream.played) // HOP), 1)
+        return stream.played + min(hops, round(self.block * RATE / HOP) + SLACK) * HOP
+
+    def _play(self, stream: Stream, notes: Notes, end: int) -> Stream:
+        """Performs the composer's notes, up to sample `end`."""
+        piano, start, count = self.library.piano(stream.sound.piano), stream.played, end - stream.played
         dry, sounding = voices.play(piano, voices.strike(piano, stream.voices, notes, stream.sound.cents), start, count)
-        prior, tail = room.reverberate(dry, stream.sound.response, stream.tail)
+        prior, tail = room.reverberate(dry, stream.sound.response, stream.tail, self._device)
         performed, hands = self.performing.perform(stream.hands, stream.sound.tone, prior)
         audio, resampler = stream.resampler.feed(performed[max(LATENCY - start, 0) :])
         return stream._replace(
-            mind=mind,
             voices=sounding,
             tail=tail,
             hands=hands,
             resampler=resampler,
-            played=start + count,
+            played=end,
             ready=np.concatenate([stream.ready, audio]),
             notes=np.concatenate([stream.notes, notes]),
         )

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from nexttake.daemon import chance
@@ -39,10 +40,11 @@ class Hands(NamedTuple):
     overlap: Tensor  # channel, OVERLAP - 1, HOP
 
 
-def spectrum(audio: Floats) -> Tensor:
+def spectrum(audio: Floats, device: torch.device = HANN.device) -> Tensor:
     """... samples -> ... frames, bins. Frame t covers the WINDOW samples from t * HOP."""
-    frames: Tensor = torch.fft.rfft(torch.from_numpy(audio).unfold(-1, WINDOW, HOP) * (HANN / WINDOW**0.5))
-    return frames
+    frames = torch.from_numpy(audio).to(device).unfold(-1, WINDOW, HOP)
+    spectra: Tensor = torch.fft.rfft(frames * (HANN / WINDOW**0.5).to(device))
+    return spectra
 
 
 def with_hiss(prior: Floats, seed: int, start: int) -> Floats:
@@ -72,7 +74,7 @@ class Performing:
     def measured(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         """A spectrum's power and levels, each frames first."""
         power = performer.power(frames.to(self._device))
-        return power, self._model.levels(power)
+        return power, performer.band_levels(power)
 
     def tone(self, prior: Tensor, prompt: Tensor, retrieved: Floats, image: Tensor) -> Tone:
         """From the spectra of a prompt and of its own notes' prior, each at unit level."""
@@ -105,16 +107,16 @@ class Performing:
         if tone.voicing:
             prior = with_hiss(prior, hands.seed, hands.frames * HOP)
         prior = np.concatenate([hands.history, prior])
-        frames = spectrum(prior)
+        frames = spectrum(prior, self._device)
         if tone.voicing:
             transfer, states = self.transfer(hands, tone, *self.measured(frames))
             gain, phase = (transfer @ self._magnitude).exp(), transfer @ self._phase
-            frames = frames * torch.complex(gain * phase.cos(), gain * phase.sin()).cpu()
-        grains = torch.fft.irfft(frames * tone.image[:, None]).view(-1, count, OVERLAP, HOP)
-        out = torch.cat([hands.overlap, torch.zeros(len(grains), count, HOP)], 1)
-        for i, window in enumerate(SYNTHESIS.view(OVERLAP, HOP)):
+            frames = frames * torch.complex(gain * phase.cos(), gain * phase.sin())
+        grains = torch.fft.irfft(frames * tone.image[:, None].to(self._device)).view(-1, count, OVERLAP, HOP)
+        out = F.pad(hands.overlap.to(self._device), (0, 0, 0, count))
+        for i, window in enumerate(SYNTHESIS.view(OVERLAP, HOP).to(self._device)):
             out[:, i : i + count].addcmul_(grains[:, :, i], window)
-        audio = out[:, :count].flatten(1).T.contiguous().numpy()
+        audio = out[:, :count].flatten(1).T.contiguous().cpu().numpy()
         return audio, Hands(hands.seed, hands.frames + count, prior[-LATENCY:], states, out[:, count:].clone())
 
     def transfer(self, hands: Hands, tone: Tone, power: Tensor, levels: Tensor) -> tuple[Tensor, list[list[State]]]:

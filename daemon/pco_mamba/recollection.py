@@ -59,8 +59,10 @@ def fitted(power: Tensor, levels: Tensor, transfer: Tensor, true: Tensor) -> Rec
     moments, errors = (
         F.avg_pool1d(x, POOLED, ceil_mode=True) for x in (_traits(power, levels, transfer, axes).mT, errors)
     )
-    likeness = _likeness(*_factors(moments.mT, moments)).cpu() + RIDGE * torch.eye(moments.shape[2])
-    weights = torch.cholesky_solve(errors.mT.cpu(), torch.linalg.cholesky(likeness))
+    likeness = _likeness(*_factors(moments.mT, moments))
+    likeness.diagonal(0, 1, 2).add_(RIDGE)
+    solver = "cpu" if likeness.is_mps else likeness.device
+    weights = torch.cholesky_solve(errors.mT.to(solver), torch.linalg.cholesky(likeness.to(solver)))
     return Recollection(axes.contiguous(), moments.contiguous(), weights.to(levels.device).contiguous())
 
 

@@ -14,21 +14,23 @@ SMALL_ROOM = np.array([math.log(0.8), -0.9])
 LIMITS = (-1.5, -1.8), (1.0, 0.6)  # the rooms that the networks were trained in
 PRE_DELAY, DULLING = 0.012, 3000  # seconds; the hertz above which the room dies away twice as fast
 LONGEST = 2.0
+CPU = torch.device("cpu")
 
 
 @lru_cache(2)
-def _spectrum(response: bytes, length: int) -> torch.Tensor:
+def _spectrum(response: bytes, length: int, device: torch.device) -> torch.Tensor:
     """Kept, since each block of a take has the same room."""
-    spectrum: torch.Tensor = torch.fft.rfft(torch.tensor(np.frombuffer(response, "f4"), device="cpu"), length)
+    spectrum: torch.Tensor = torch.fft.rfft(torch.tensor(np.frombuffer(response, "f4"), device=device), length)
     return spectrum
 
 
-def convolve(audio: Floats, response: Floats) -> Floats:
+def convolve(audio: Floats, response: Floats, device: torch.device = CPU) -> Floats:
     size = len(audio) + len(response) - 1
     step = 1 << max(size.bit_length() - 3, 0)  # lengths of 4 to 8 times a power of two are all quick
     length = -(-size // step) * step
-    spectrum = torch.fft.rfft(torch.from_numpy(audio), length) * _spectrum(response.astype("f4").tobytes(), length)
-    out: Floats = torch.fft.irfft(spectrum, length).numpy()
+    spectrum = torch.fft.rfft(torch.from_numpy(audio).to(device), length)
+    spectrum *= _spectrum(response.astype("f4").tobytes(), length, device)
+    out: Floats = torch.fft.irfft(spectrum, length).cpu().numpy()
     return out[:size]
 
 
@@ -49,8 +51,8 @@ def response(room: Floats, dry: Floats, seed: int = 0, delay: float = PRE_DELAY,
     return wet
 
 
-def reverberate(dry: Floats, response: Floats, tail: Floats) -> tuple[Floats, Floats]:
+def reverberate(dry: Floats, response: Floats, tail: Floats, device: torch.device) -> tuple[Floats, Floats]:
     """One block, and the tail that rings on after it."""
-    wet = convolve(dry, response)
+    wet = convolve(dry, response, device)
     wet[: len(tail)] += tail
     return wet[: len(dry)], wet[len(dry) :]

@@ -133,8 +133,8 @@ def play(piano: Piano, voices: Voices, start: int, count: int) -> tuple[Floats, 
     end, out = ends(voices), np.empty(count, np.float32)
     times = voices["onset"], voices["release"], end
     strings = piano.audio, *times, voices["first"], voices["speed"], voices["gain"], voices["damping"]
-    # A live block stays on its own thread: not all of numba's thread pools can be entered twice at once.
-    (_mix if count <= CHUNK else _mix_chunks)(out, strings, start)
+    # Not all of numba's thread pools can be entered twice at once, as a live block would, or after a fork.
+    (_mix if count <= CHUNK or numba.get_num_threads() == 1 else _mix_chunks)(out, strings, start)
     return out, voices[end > start + count]
 
 

@@ -43,8 +43,15 @@ def _floats(x: Tensor) -> Floats:
     return torch.empty(x.shape).copy_(x).flatten(0, 1).numpy()
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    """batch, position, head, width. `q` is already scaled; `v` may be narrower than the other two."""
+def attend(projected: Tensor, gate: Tensor | None) -> Tensor:
+    """row, position, (q k v), head, width -> row, position, head, width. `q` is already scaled.
+
+    With a `gate` g for each query, the last row is the source's, and the others' logits are g q.k + (1 - g) qs.ks.
+    """
+    q, k, v = projected.unbind(2)
+    if gate is not None:  # that is [g q, (1 - g) qs].[k, ks], an ordinary attention of twice the width
+        q = torch.cat([gate[..., None] * q[:-1], ((1 - gate[..., None]) * q[-1]).expand_as(q[:-1])], -1)
+        k, v = torch.cat([k[:-1], k[-1].expand_as(k[:-1])], -1), v[:-1]
     (batch, length, heads, width), wide = v.shape, q.shape[-1]
     if not q.is_cpu or length % WIDTH:
         v = F.pad(v, (0, wide - width))  # the flash kernels need one width

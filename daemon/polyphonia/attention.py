@@ -1,7 +1,7 @@
 """Acoustic-informed attention calibration (Polyphonia, Eq. 10-14).
 
-The paper stores the source's self-attention logits, 14 GB of them. Here the layer's input is kept instead, and
-g q.k + (1 - g) qs.ks = [g q, (1 - g) qs].[k, ks] turns the interpolation into one ordinary attention.
+The paper stores the source's self-attention logits, 14 GB of them. Here the layer's input is kept instead, and they are
+worked out again inside the attention.
 """
 
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from nexttake.daemon.polyphonia.attend import attend
-from nexttake.daemon.polyphonia.layers import Linear
+from nexttake.daemon.polyphonia.layers import Linear, fused_kernels
 
 
 class Conditioning(NamedTuple):
@@ -57,22 +57,19 @@ class SelfAttention(nn.Module):
     def __init__(self, layer: Any, block: str) -> None:
         super().__init__()
         self.block, self.heads = block, int(layer.heads)
-        self.query_key = Linear(torch.cat([layer.to_q.weight * layer.scale, layer.to_k.weight]))
-        self.value, self.out = Linear(layer.to_v.weight), Linear(layer.to_out[0].weight, layer.to_out[0].bias)
+        self.project = Linear(torch.cat([layer.to_q.weight * layer.scale, layer.to_k.weight, layer.to_v.weight]))
+        self.out = Linear(layer.to_out[0].weight, layer.to_out[0].bias)
+        self.attend = getattr(fused_kernels(layer.to_q.weight), "attend", attend)
 
     def forward(self, x: Tensor, run: Pass) -> Tensor:
         rows, length, _ = x.shape
-        calibrated = self.block in run.blocks
+        calibrated, gate = self.block in run.blocks, None
         if calibrated and run.record is not None:
             run.record.append(x)
         if calibrated and run.source and run.guide:
-            q, k = self.query_key(torch.cat([x, next(run.source)])).view(rows + 1, length, 2, self.heads, -1).unbind(2)
-            gate = run.guide.gates[length][..., None]
-            q = torch.cat([gate * q[:-1], ((1 - gate) * q[-1]).expand_as(q[:-1])], -1)
-            k = torch.cat([k[:-1], k[-1].expand_as(k[:-1])], -1)
-        else:
-            q, k = self.query_key(x).view(rows, length, 2, self.heads, -1).unbind(2)
-        y: Tensor = self.out(attend(q, k, self.value(x).view(rows, length, self.heads, -1)).flatten(2))
+            x, gate = torch.cat([x, next(run.source)]), run.guide.gates[length]
+        mixed = self.attend(self.project(x).view(len(x), length, 3, self.heads, -1), gate)
+        y: Tensor = self.out(mixed.reshape(rows, length, -1))
         return y
 
 
@@ -94,8 +91,9 @@ class CrossAttention(nn.Module):
         )
         keys = torch.einsum("rthw,hwd->rdth", k, query.float().unflatten(0, (heads, -1))) * layer.scale
         values = torch.einsum("rthw,dhw->rthd", v, out.float().unflatten(1, (heads, -1)))
+        values = values + layer.to_out[0].bias / heads  # each head's weights sum to 1
         padding = torch.where(mask > 0, 0, -torch.inf)[:, None, :, None].to(query.device)
-        return Folded(keys.flatten(2).to(query.dtype), values.flatten(1, 2).to(query.dtype), padding)
+        return Folded(*(part.to(query.dtype) for part in (keys.flatten(2), values.flatten(1, 2), padding)))
 
     def forward(self, x: Tensor, run: Pass) -> Tensor:
         """x has the same number of takes for each row of the conditioning, row after row."""
@@ -109,6 +107,5 @@ class CrossAttention(nn.Module):
                 logits = torch.lerp(next(run.source), logits, run.guide.gates[length][..., None])
             elif run.record is not None and not self.to_text:
                 run.record.append(logits)
-        weights = (logits + padding[:, None]).softmax(-2).to(x.dtype)
-        y = torch.baddbmm(self.layer.to_out[0].bias, weights.view(len(keys), -1, keys.shape[2]), values)
-        return y.view(x.shape)
+        weights = (logits + padding[:, None] if self.to_text else logits).softmax(-2)
+        return (weights.view(len(keys), -1, keys.shape[2]) @ values).view(x.shape)

@@ -41,22 +41,15 @@ class Order(NamedTuple):
     output: Literal["swap", "mix"] = "swap"
 
 
-@lru_cache(maxsize=32)
-def _encoded(folder: Path, weights: str, prompts: Prompts) -> Encoded:
-    """The text encoders are half the checkpoint, and quick to map again, so they are not kept."""
-    encoded = TextEncoders(folder).encode(prompts)
-    gc.collect()
-    return encoded
-
-
-def encoded(weights: Path, prompts: Prompts) -> Encoded:
-    return _encoded(weights, stamp(weights), prompts)
-
-
 class Engine:
     def __init__(self, device: torch.device, cache: Cache, dtype: torch.dtype | None = None) -> None:
         self._device, self._cache, self._dtype = device, cache, dtype or fastest_dtype(device)
         self._loaded: dict[str, Painter] = {}
+        # Beside a CPU's minutes these are quick to load again, and the text encoders are half the checkpoint.
+        kept = lru_cache(int(device.type != "cpu"))
+        self._text = kept(lambda weights, version: TextEncoders(weights))
+        self._separator = kept(lambda prior, weights, version: SEPARATORS[prior](weights, device))
+        self._encoded = lru_cache(32)(self._encode)
 
     @contextmanager
     def separate(
@@ -66,7 +59,7 @@ class Engine:
         facts, (frames, channels) = source.facts(mix, rate), mix.shape
 
         def write(file: IO[bytes]) -> None:
-            separator = SEPARATORS[prior](weights, self._device) if weights else separators.naive
+            separator = self._separator(prior, weights, stamp(weights)) if weights else separators.naive
             tape = Tape(file, channels)
             for block in separators.separated(separator, mix, rate, stem, facts.deviation):
                 if not np.isfinite(block).all():
@@ -92,7 +85,9 @@ class Engine:
             heard = source.prepared(mix, stem, rate, order.alone, stack.enter_context(scratch_tape(2)))
             plan = windows.plan(heard.active | (order.output == "mix"))
             version, takes = stamp(weights), len(order.seeds)
-            brief = Brief(encoded(weights, order.prompts), order.method, order.mask == "norm", order.prompts.source)
+            brief = Brief(
+                self.encoded(weights, order.prompts), order.method, order.mask == "norm", order.prompts.source
+            )
             backbone = self.painter(weights).backbone
             done = 1 / (1 + FINISHING_COST * takes / (order.method.steps * (1 + 2 * takes)))  # once all is painted
             step = (1 - done) / (2 * len(plan) * takes)
@@ -113,6 +108,15 @@ class Engine:
     def paint(self, weights: Path, patch: bytes, progress: Progress) -> bytes:
         painted = self.painter(weights).paint(pickle.loads(patch), progress)
         return safetensors.torch.save({key: value.contiguous() for key, value in painted.items()})
+
+    def encoded(self, weights: Path, prompts: Prompts) -> Encoded:
+        return self._encoded(weights, stamp(weights), prompts)
+
+    def _encode(self, weights: Path, version: str, prompts: Prompts) -> Encoded:
+        encoded = self._text(weights, version).encode(prompts)
+        if self._device.type == "cpu":
+            gc.collect()
+        return encoded
 
     def painter(self, weights: Path) -> Painter:
         if (version := stamp(weights)) not in self._loaded:

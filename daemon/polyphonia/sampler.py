@@ -2,13 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from nexttake.daemon.kernels.graphs import graphed
 from nexttake.daemon.polyphonia.attention import Context, Guide, Pass
 from nexttake.daemon.polyphonia.unet import UNet
 
@@ -52,6 +50,28 @@ def moved(z: Tensor, noise: Tensor, start: float, end: float) -> Tensor:
     return math.sqrt(end / start) * (z - math.sqrt(1 - start) * noise) + math.sqrt(1 - end) * noise
 
 
+def _recorded(
+    unet: UNet, blocks: frozenset[str], source: Context, z: Tensor, timestep: Tensor, record_only: bool
+) -> tuple[Tensor, list[Tensor]]:
+    """The noise, and what the interpolated layers saw."""
+    record: list[Tensor] = []
+    return unet(z, timestep, Pass(source, blocks, record), record_only), record
+
+
+def _calibrated(
+    unet: UNet,
+    blocks: frozenset[str],
+    target: Context,
+    guide: Guide,
+    record: list[Tensor],
+    z: Tensor,
+    timestep: Tensor,
+    strength: Tensor,
+) -> Tensor:
+    noise: Tensor = unet(z, timestep, Pass(target, blocks, source=iter(record), guide=guide, strength=strength))
+    return noise
+
+
 class Sampler:
     """`source` is the context of the source's prompt."""
 
@@ -59,9 +79,9 @@ class Sampler:
         self._unet, self._steps, self._method, self._source = unet, steps, method, source
 
     def invert(self, z: Tensor, stepped: Callable[[], None]) -> Inversion:
-        latents, records, size, recorded = [z], {}, 0, graphed(self._recorded, z.device)
+        latents, records, size = [z], {}, 0
         for i, step in enumerate(self._steps):
-            noise, *record = recorded(z, z.new_full((1,), step.timestep))
+            noise, record = self._recorded(z, z.new_full((1,), step.timestep), False)
             latents.append(z := moved(z, noise, step.clean, step.noisy))
             size += sum(seen.nbytes for seen in record)
             if size <= RECORD_BYTES:
@@ -71,23 +91,15 @@ class Sampler:
 
     def edit(self, z: Tensor, inversion: Inversion, target: Context, guide: Guide) -> Iterator[Tensor]:
         """Yields the takes' latents after each step. The caller may change one in place before the next step."""
-        method, recorded = self._method, graphed(partial(self._recorded, record_only=True), z.device)
-        calibrated = graphed(partial(self._calibrated, target, self._unet.arranged(guide, z.shape[3])), z.device)
+        unet, method = self._unet, self._method
+        fixed = unet, method.blocks, target, unet.arranged(guide, z.shape[3])
         for done, (i, step) in enumerate(reversed(list(enumerate(self._steps)))):
             timestep = z.new_full((1,), step.timestep)
-            record = inversion.records.get(i) or recorded(inversion.latents[i : i + 1], timestep)[1:]
+            record = inversion.records.get(i) or self._recorded(inversion.latents[i : i + 1], timestep, True)[1]
             strength = method.strength * SCHEDULES[method.schedule](done / max(len(self._steps) - 1, 1))
-            (noise,) = calibrated(z, timestep, z.new_full((), strength), *record)
-            yield (z := moved(z, noise, step.noisy, step.clean))
+            noise = unet.graphs(_calibrated, *fixed, record, z, timestep, z.new_full((), strength))
+            negative, positive = noise.chunk(2)
+            yield (z := moved(z, torch.lerp(negative, positive, method.guidance), step.noisy, step.clean))
 
-    def _recorded(self, z: Tensor, timestep: Tensor, record_only: bool = False) -> list[Tensor]:
-        """The noise, then what the interpolated layers saw."""
-        record: list[Tensor] = []
-        return [self._unet(z, timestep, Pass(self._source, self._method.blocks, record), record_only), *record]
-
-    def _calibrated(
-        self, target: Context, guide: Guide, z: Tensor, timestep: Tensor, strength: Tensor, *record: Tensor
-    ) -> list[Tensor]:
-        run = Pass(target, self._method.blocks, source=iter(record), guide=guide, strength=strength)
-        negative, positive = self._unet(z, timestep, run).chunk(2)
-        return [torch.lerp(negative, positive, self._method.guidance)]
+    def _recorded(self, z: Tensor, timestep: Tensor, record_only: bool) -> tuple[Tensor, list[Tensor]]:
+        return self._unet.graphs(_recorded, self._unet, self._method.blocks, self._source, z, timestep, record_only)

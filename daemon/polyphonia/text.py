@@ -3,6 +3,7 @@
 It runs once for each prompt, in float32 on the CPU: T5 overflows in half precision, and the GPU's memory is spared.
 """
 
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,13 +36,14 @@ class TextEncoders:
         )
         self._projection = component(AudioLDM2ProjectionModel, folder / "projection_model")
         self._gpt = component(GPT2Model, folder / "language_model")
+        self._conditioning = lru_cache(32)(self.conditioning)  # for the empty prompts
 
     def encode(self, prompts: Prompts) -> Encoded:
         target = self.conditioning(prompts.target)
         # The negative prompt's padding is masked, but it shifts GPT-2's positions, and so changes the result.
-        negative = self.conditioning("", target.text.shape[1])
+        negative = self._conditioning("", target.text.shape[1])
         rows = Conditioning(*map(torch.cat, zip(negative, target, strict=True)))
-        return Encoded(self.conditioning(prompts.source), rows, self.token_mask(prompts.target, prompts.phrase))
+        return Encoded(self._conditioning(prompts.source), rows, self.token_mask(prompts.target, prompts.phrase))
 
     def token_mask(self, text: str, phrase: tuple[int, int]) -> Tensor:
         tokens = self._t5_tokens(text, return_offsets_mapping=True)

@@ -11,8 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from nexttake.daemon.kernels.graphs import Graphs
 from nexttake.daemon.polyphonia.attention import Conditioning, Context, CrossAttention, Guide, Pass, SelfAttention
-from nexttake.daemon.polyphonia.layers import Conv, Linear
+from nexttake.daemon.polyphonia.layers import Conv, Geglu, GroupNorm, LayerNorm, Linear
 
 
 def _rows(x: Tensor, count: int) -> Tensor:
@@ -22,13 +23,13 @@ def _rows(x: Tensor, count: int) -> Tensor:
 class Resnet(nn.Module):
     def __init__(self, layer: Any) -> None:
         super().__init__()
-        self.norm1, self.norm2, self.conv1, self.conv2 = layer.norm1, layer.norm2, Conv(layer.conv1), Conv(layer.conv2)
+        self.norm1, self.norm2 = GroupNorm(layer.norm1, silu=True), GroupNorm(layer.norm2, silu=True)
+        self.conv1, self.conv2 = Conv(layer.conv1), Conv(layer.conv2)
         self.time = Linear(layer.time_emb_proj.weight, layer.time_emb_proj.bias)
         self.shortcut = Conv(layer.conv_shortcut) if layer.conv_shortcut else nn.Identity()
 
     def forward(self, x: Tensor, time: Tensor) -> Tensor:
-        y: Tensor = self.conv1(F.silu(self.norm1(x), inplace=True)).add_(self.time(time)[..., None, None])
-        y = self.conv2(F.silu(self.norm2(y), inplace=True))
+        y: Tensor = self.conv2(self.norm2(self.conv1(self.norm1(x)), self.time(time)))
         return torch.add(y, self.shortcut(x), out=y)
 
 
@@ -38,23 +39,20 @@ class Transformer(nn.Module):
     def __init__(self, layer: Any, block: str, index: int) -> None:
         super().__init__()
         (inner,) = layer.transformer_blocks
-        self.norm, self.norm1, self.norm2, self.norm3 = layer.norm, inner.norm1, inner.norm2, inner.norm3
+        self.norm, self.up = GroupNorm(layer.norm, silu=False), Geglu(inner.ff.net[0].proj)
+        self.norm1, self.norm2, self.norm3 = map(LayerNorm, (inner.norm1, inner.norm2, inner.norm3))
         self.enter, self.leave, self.down = (
             Linear(part.weight, part.bias) for part in (layer.proj_in, layer.proj_out, inner.ff.net[2])
         )
-        up = inner.ff.net[0].proj
-        self.value, self.gate = map(Linear, up.weight.chunk(2), up.bias.chunk(2))
         self.first = SelfAttention(inner.attn1, block)
         self.second = CrossAttention(inner.attn2, block, index == 2) if index else SelfAttention(inner.attn2, block)
 
     def forward(self, x: Tensor, run: Pass, rows: int) -> Tensor:
         y: Tensor = self.enter(self.norm(x).permute(0, 2, 3, 1).flatten(1, 2))
-        y += self.first(self.norm1(y), run)
+        normed = self.norm2(y, self.first(self.norm1(y), run))
         if isinstance(self.second, CrossAttention):
-            x, y = _rows(x, rows), _rows(y, rows)
-        y += self.second(self.norm2(y), run)
-        normed = self.norm3(y)
-        y += self.down(self.gate(normed, gelu=True).mul_(self.value(normed)))
+            x, y, normed = _rows(x, rows), _rows(y, rows), _rows(normed, rows)
+        y += self.down(self.up(self.norm3(y, self.second(normed, run))))
         y = self.leave(y).view(len(x), *x.shape[2:], -1).permute(0, 3, 1, 2)
         return torch.add(y, x, out=y)
 
@@ -86,8 +84,9 @@ class Block(nn.Module):
 class UNet(nn.Module):
     def __init__(self, unet: Any) -> None:
         super().__init__()
-        self.dtype, self.device = unet.dtype, unet.device
-        self.time_proj, self.time_embedding, self.norm = unet.time_proj, unet.time_embedding, unet.conv_norm_out
+        self.dtype, self.device, self.graphs = unet.dtype, unet.device, Graphs(unet.device)
+        self.time_proj, self.time_embedding = unet.time_proj, unet.time_embedding
+        self.norm = GroupNorm(unet.conv_norm_out, silu=True)
         self.enter, self.leave = Conv(unet.conv_in), Conv(unet.conv_out)
         self.down: Any = nn.ModuleList(Block(block, "down") for block in unet.down_blocks)
         self.mid = Block(unet.mid_block, "mid")
@@ -135,5 +134,5 @@ class UNet(nn.Module):
                 x = stage(torch.cat([x, _rows(skips.pop(), rows)], 1), time, run, rows)
             if block.resample:
                 x = block.resample(F.interpolate(x, skips[-1].shape[2:]))
-        noise: Tensor = self.leave(F.silu(self.norm(x)))
+        noise: Tensor = self.leave(self.norm(x))
         return noise.mT.float()

@@ -4,27 +4,22 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import soundfile
 import torch
 
 from nexttake.bridge.client import new_id
 from nexttake.bridge.protocol import Continue
 from nexttake.bridge.settings import Settings
-from nexttake.daemon import DEMO_PHRASE
-from nexttake.daemon.audio.region import open_region
 from nexttake.daemon.audio.resample import resample
 from nexttake.daemon.pco_mamba.networks.performer import RATE
 from nexttake.daemon.research.prototype import Prototype
-from nexttake.daemon.research.rig import own_daemon, peak_memory, ratio, spread, timed
+from nexttake.daemon.research.rig import looped, own_daemon, peak_memory, ratio, spread, timed
 
 PROMPT_SECONDS, TAKE_SECONDS, LONG_SECONDS = 30, 60, 600
 
 
 def report(settings: Settings, rounds: int, source: Path | None = None) -> Iterator[str]:
-    with open_region(source or DEMO_PHRASE, 0, None, lambda: None) as region:
-        rate, (_, channels) = region.rate, region.shape
-        audio = np.resize(region[: PROMPT_SECONDS * rate], (PROMPT_SECONDS * rate, channels))
+    audio, rate = looped(source, PROMPT_SECONDS)
     with own_daemon(settings) as client:
         prompt = client.settings.home / "prompt.wav"
         soundfile.write(prompt, audio, rate, "PCM_24")

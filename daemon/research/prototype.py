@@ -140,7 +140,7 @@ class Prototype:
             return torch.stft(audio[None], WINDOW, HOP, window=window, **options).mT  # type: ignore[arg-type]
 
         frames = spectrum(prior / prior[: len(prompt)].std() + performer.HISS * torch.randn_like(prior))
-        levels, heard = model.levels(frames), model.levels(spectrum(prompt / scale))
+        levels, heard = (performer.band_levels(performer.power(x)) for x in (frames, spectrum(prompt / scale)))
         voicing = model.voicing(levels[:, :known], heard[:, :known], torch.ones(1, known, 1))
         states = [model.initial_state(1) for _ in range(steps)]
         transfer, _ = model.transfer(noise * torch.randn_like(levels), levels, voicing, retrieved[None], states)

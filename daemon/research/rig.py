@@ -11,12 +11,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 
 from nexttake.bridge import osc
 from nexttake.bridge.client import Client
 from nexttake.bridge.protocol import Job
 from nexttake.bridge.settings import Settings
+from nexttake.daemon import DEMO_PHRASE
+from nexttake.daemon.audio.arrays import Floats
+from nexttake.daemon.audio.region import open_region
 
 
 def free_port() -> int:
@@ -53,15 +57,26 @@ def timed(action: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def peak_memory(client: Client, job: Job, lane: str = "piano") -> int:
-    """The worker's largest resident size in bytes, sampled every 2 ms while the job runs."""
-    worker, peak = worker_of(client, lane), 0
+def peak_of(gauge: Callable[[], int], action: Callable[[], object]) -> int:
+    """Sampled every 2 ms while the action runs."""
     with ThreadPoolExecutor() as pool:
-        running = pool.submit(client.takes, job)
+        running, peak = pool.submit(action), 0
         while not wait([running], 0.002).done:
-            peak = max(peak, worker.memory_info().rss)
+            peak = max(peak, gauge())
         running.result()
     return peak
+
+
+def peak_memory(client: Client, job: Job, lane: str = "piano") -> int:
+    """The worker's largest resident size, in bytes."""
+    worker = worker_of(client, lane)
+    return peak_of(lambda: worker.memory_info().rss, lambda: client.takes(job))
+
+
+def looped(source: Path | None, seconds: int) -> tuple[Floats, int]:
+    """So much of a recording, or of the built-in phrase, and its rate."""
+    with open_region(source or DEMO_PHRASE, 0, seconds, lambda: None, may_end_early=True) as region:
+        return np.resize(region[:], (seconds * region.rate, region.shape[1])), region.rate
 
 
 def ratio(theirs: list[float], ours: list[float]) -> str:

@@ -117,7 +117,7 @@ class Actor(threading.Thread):
             case protocol.Next():
                 if request.again and not redone:
                     session.rewind(1)
-                self._shared.send(session.next(work, request, report))
+                self._shared.send(session.next(work, request, report, self._shared.working))
             case protocol.Rewind() if session.record.rewound != request.id:  # likewise, it must not count twice
                 session.rewind(request.stretches)
                 session.record.rewound = request.id

@@ -10,7 +10,7 @@ from nexttake.bridge.client import new_id
 from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.settings import Settings
 from nexttake.daemon.audio import destination, midi, wav
-from nexttake.daemon.pco_mamba.engine import BLOCK, Engine
+from nexttake.daemon.pco_mamba.engine import Engine
 from nexttake.daemon.sessions.session import Session
 from nexttake.daemon.sessions.store import Record, Store
 
@@ -26,7 +26,7 @@ def export(settings: Settings, record: Record, out: Path) -> list[Path]:
     session = Session(engine, store, record.name)
     mind = session.stream().mind._replace(upcoming=None)
     stream, rate = engine.resume(session.sound(), mind, session.silence()), session.sound().rate
-    frames, block = round((record.end + TAIL) * rate), round(BLOCK * rate)
+    frames, block = round((record.end + TAIL) * rate), round(engine.block * rate)
     made = json.dumps({"nexttake": VERSION, "request": "export", "session": record.name})
     try:
         with place.writing(place.suffix) as file:

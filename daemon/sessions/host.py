@@ -14,6 +14,7 @@ from nexttake.daemon.pco_mamba.engine import Engine
 from nexttake.daemon.sessions.actor import Actor
 from nexttake.daemon.sessions.shared import Shared
 from nexttake.daemon.sessions.store import Store, identity
+from nexttake.daemon.sessions.turns import Turns
 from nexttake.daemon.workers.messages import CancelJob, Release
 from nexttake.daemon.workers.work import Work
 from nexttake.daemon.workers.worker import live_lock, orders
@@ -35,7 +36,7 @@ class Sessions:
             with sending, suppress(OSError):  # the daemon has gone, but a take must still be saved
                 pipe.send(message)
 
-        shared = Shared(self._engine, self._store, send, set(), threading.Event(), threading.Lock())
+        shared = Shared(self._engine, self._store, send, set(), threading.Event(), Turns(self._engine))
         for order in orders(pipe):
             if isinstance(order, CancelJob):
                 shared.cancels.add(order.id)

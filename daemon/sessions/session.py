@@ -23,7 +23,7 @@ from nexttake.daemon.pco_mamba.steering import Steering
 from nexttake.daemon.sessions import snapshot
 from nexttake.daemon.sessions.store import Record, Step, Store
 from nexttake.daemon.workers.piano_steering import steering_of
-from nexttake.daemon.workers.piano_takes import draft_take
+from nexttake.daemon.workers.piano_takes import Advancer, draft_takes
 from nexttake.daemon.workers.sources import check_unchanged
 from nexttake.daemon.workers.work import FRESH_SEEDS, Report, Work
 
@@ -106,16 +106,16 @@ class Session:
             start = notes["onset"][0]
             self._read(shifted(notes, -start), max(self.keyboard.latest - start, 0.01), "")
 
-    def next(self, work: Work, request: Next, report: Report) -> Take:
+    def next(self, work: Work, request: Next, report: Report, advancer: Advancer) -> Take:
         stream = self.stream()
         if not len(stream.mind.heard):
             raise NexttakeError(f"The session {request.session!r} has heard nothing; send it `listen` or notes first.")
         if not stream.mind.upcoming:
             stream = stream._replace(mind=self.engine.composing.take_over(stream.mind, stream.played))
         rate = stream.sound.rate
-        take, notes, stream = draft_take(
-            self.engine,
-            stream,
+        ((take, notes, stream),) = draft_takes(
+            advancer,
+            {0: stream},
             request.seconds,
             round(self.record.end * rate),
             work,

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 from nexttake.bridge.protocol import Error
 from nexttake.daemon.pco_mamba.engine import Engine
 from nexttake.daemon.sessions.store import Store
+from nexttake.daemon.sessions.turns import Turns
 from nexttake.daemon.workers.messages import Release, Stamped, Told
 from nexttake.daemon.workers.reporting import explained
 from nexttake.daemon.workers.work import Work
@@ -22,7 +23,7 @@ class Shared(NamedTuple):
     send: Callable[[object], None]
     cancels: set[str]
     quitting: threading.Event
-    working: threading.Lock  # long work is done by one session at a time, which leaves the players their share
+    working: Turns
 
     def guarded(self, action: Callable[..., None], asker: str | Stamped) -> None:
         """A failure is told to the job with that id, or to the gesture's sender."""

@@ -18,6 +18,7 @@ from nexttake.daemon.audio.resample import Resampler
 from nexttake.daemon.pco_mamba import anchor, composing, performing, steering
 from nexttake.daemon.pco_mamba.engine import Engine, Stream
 from nexttake.daemon.pco_mamba.kernels.composer import Cue, Memory
+from nexttake.daemon.pco_mamba.kernels.trunk import Layers
 from nexttake.daemon.pco_mamba.motifs import Motifs
 from nexttake.daemon.pco_mamba.networks.performer import Voicing
 from nexttake.daemon.pco_mamba.networks.ssm import State
@@ -32,7 +33,7 @@ KINDS: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         *(Stream, Sound, Tone, Voicing, State, Resampler, performing.Hands, Recollection),
-        *(Memory, Cue, Motifs, Ruts),
+        *(Memory, Layers, Cue, Motifs, Ruts),
         *(composing.Mind, composing.Upcoming, anchor.Anchor, anchor.Manner, steering.Steering, steering.Ending),
     )
 }

@@ -15,10 +15,11 @@ from nexttake.daemon.pco_mamba.engine import ATTENTION, Engine, Prompt
 from nexttake.daemon.pco_mamba.networks.performer import RATE
 from nexttake.daemon.pco_mamba.sound import in_room
 from nexttake.daemon.workers.piano_steering import steering_of
-from nexttake.daemon.workers.piano_takes import draft_take
+from nexttake.daemon.workers.piano_takes import draft_takes
 from nexttake.daemon.workers.sources import check_unchanged
 from nexttake.daemon.workers.work import Report, Work
 
+BATCH = 4  # takes; the first goes alone, so that there is soon something to listen to
 LISTENING_COST = 2  # a second of listening, in seconds of playing
 
 
@@ -50,13 +51,18 @@ class PianoJobs:
         prompt, timeline, listened = self._prompt(request, report)
         check_unchanged(work.sources)
         prompt = prompt._replace(sound=in_room(prompt.sound, request.room))
-        for index in range(work.first_take, request.takes):
+        first = work.first_take
+        while first < request.takes:
+            batch = range(first, min(first + (BATCH if first else 1), request.takes))
 
-            def watch(done: float, index: int = index) -> None:
-                report(listened + (1 - listened) * (index + done) / request.takes, "playing")
+            def watch(done: float, batch: range = batch) -> None:
+                report(listened + (1 - listened) * (batch.start + done * len(batch)) / request.takes, "playing")
 
-            stream = self._engine.begin(prompt, request.seed + index)
-            yield draft_take(self._engine, stream, request.seconds, timeline, work, watch, index)[0]
+            streams = {index: self._engine.begin(prompt, request.seed + index) for index in batch}
+            yield from (
+                take for take, _, _ in draft_takes(self._engine, streams, request.seconds, timeline, work, watch)
+            )
+            first = batch.stop
 
     def _prompt(self, request: Continue, report: Report) -> tuple[Prompt, int, float]:
         """The prompt, the frame of the timeline at which it ends, and the share of the job that it took."""

@@ -6,36 +6,25 @@ import sys
 from functools import partial
 from unittest import mock
 
-import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from diffusers import AudioLDM2UNet2DConditionModel
-from torch.fx.experimental.proxy_tensor import make_fx
 
 from checkpoints import TINY_UNET
-from nexttake.daemon.pco_mamba.kernels import chunk_scan, trunk
-from nexttake.daemon.pco_mamba.networks import trained
-from nexttake.daemon.pco_mamba.networks.composer import Composer
+from nexttake.bridge.client import new_id
+from nexttake.bridge.protocol import Continue, Edit
+from nexttake.daemon.pco_mamba.kernels import chunk_scan
 from nexttake.daemon.pco_mamba.networks.ssm import ComplexMamba
-from nexttake.daemon.polyphonia import layers, sampler
+from nexttake.daemon.polyphonia.sampler import Method
 from nexttake.daemon.polyphonia.unet import UNet
 from nexttake.daemon.research.bench_edit import distance, random_case, tuned
+from nexttake.daemon.research.rig import own_daemon, workers_of
 from nexttake.daemon.workers import devices
-from support import ROOT, on_gpu
+from support import ROOT, decibels, on_gpu, read
 
+GPUS = [pytest.param(name, marks=on_gpu(name)) for name in ("cuda", "mps")]
 REFERENCE = ROOT / "build/reference/mamba_ssm/modules/ssd_minimal.py"
-
-
-def traced(step, device):
-    """Like a CUDA graph, it replays its first call's operations, and refuses to read a tensor's value meanwhile."""
-    graphs = []
-
-    def replay(*inputs):
-        graphs[:] = graphs or [make_fx(lambda *values: step(*values))(*(value.clone() for value in inputs))]
-        return graphs[0](*inputs)
-
-    return replay
 
 
 def check_scan(layer, scan, device):
@@ -75,38 +64,33 @@ def test_the_complex_scan_on_mamba_ssms_kernels(layer):
     check_scan(layer, pytest.importorskip("mamba_ssm.ops.triton.ssd_combined").mamba_chunk_scan_combined, "cuda")
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=on_gpu("cuda"))])
-def test_the_composers_graph_follows_the_fused_kernels(device, monkeypatch):
-    if device == "cpu":
-        monkeypatch.setattr(trunk, "graphed", traced)
-    notes, results = np.random.default_rng(0).normal(size=(12, 256)).astype("f4"), []
-    for one in (
-        trunk.FusedTrunk(trained(Composer).layers),
-        trunk.GraphedTrunk(trained(Composer).layers, torch.device(device)),
-    ):
-        x, states = notes.copy(), trunk.copied(one.blank)
-        for block in np.split(x, [8, 9, 10, 11]):
-            one.read(block, trunk.copied(states))  # a fork leaves it alone
-            one.read(block, states)
-        results.append(x)
-    np.testing.assert_allclose(*results, atol=2e-3, rtol=2e-3)
-
-
-@pytest.mark.parametrize("device", ["cpu", *(pytest.param(name, marks=on_gpu(name)) for name in ("cuda", "mps"))])
-def test_the_unets_graphs_follow_its_plain_steps(device, monkeypatch):
+@pytest.mark.parametrize("device", GPUS)
+def test_the_unets_graphs_follow_its_plain_steps(device):
+    """One network goes through other prompts, lengths and methods, and back to the first."""
     torch.manual_seed(0)
-    stock, method = (
-        AudioLDM2UNet2DConditionModel(**TINY_UNET | {"layers_per_block": 1}).eval().requires_grad_(False),
-        sampler.Method(2, schedule="linear"),
-    )
-    case = random_case(stock, 32, method.steps)
-    expected = tuned(UNet(copy.deepcopy(stock)), method, case)
-    if device == "cpu":
-        monkeypatch.setattr(sampler, "graphed", traced)
-        monkeypatch.setattr(layers, "_one_dnn", lambda weight: False)
-        monkeypatch.setattr("nexttake.daemon.polyphonia.attend.WIDTH", 10**6)  # so that it takes the GPU's way
-    z = tuned(UNet(stock.to(device)), method, case._replace(z=case.z.to(device)))
-    assert distance(z.cpu(), expected) < (1e-4 if device == "cpu" else 1e-2)
+    stock = AudioLDM2UNet2DConditionModel(**TINY_UNET).eval().requires_grad_(False)
+    plain, placed = UNet(copy.deepcopy(stock)), UNet(copy.deepcopy(stock).to(device))
+    methods = Method(3, schedule="linear"), Method(4, 2, 5), Method(3, blocks=frozenset({"mid", "up"}))
+    for frames, method in [(32, methods[0]), (32, methods[1]), (96, methods[0]), (32, methods[2]), (32, methods[0])]:
+        case = random_case(stock, frames, method.steps)
+        z = tuned(placed, method, case._replace(z=case.z.to(device)))
+        assert distance(z.cpu(), tuned(plain, method, case)) < 1e-2
+
+
+@pytest.mark.parametrize("device", GPUS)
+def test_a_daemon_on_a_gpu_gives_the_cpus_takes(base_settings, daemon, prompt, song, device):
+    def takes(client, kind, **options):
+        return sorted(client.takes(kind(id=new_id(), seed=0, takes=3, **options)), key=lambda take: take.seed)
+
+    edit = {"path": str(song), "stem": "vocals", "target": "violin", "steps": 3}
+    with own_daemon(base_settings, device=device) as gpu:
+        for ours, theirs in zip(takes(gpu, Edit, **edit), takes(daemon, Edit, **edit), strict=True):
+            assert decibels(read(ours.part)[0] - read(theirs.part)[0]) < decibels(read(theirs.part)[0]) - 15
+        ours, again, theirs = (takes(one, Continue, path=str(prompt), seconds=20) for one in (gpu, gpu, daemon))
+        assert {worker["device"].partition(":")[0] for worker in workers_of(gpu, "piano")} == {device}
+    for first, second, third in zip(*([read(t.path)[0] for t in some] for some in (ours, again, theirs)), strict=True):
+        assert decibels(first - second) < decibels(first) - 80
+        assert decibels(first) == pytest.approx(decibels(third), abs=3)  # one rounding can change a note
 
 
 def test_edits_use_every_gpu_and_the_piano_one_only_if_asked(monkeypatch):

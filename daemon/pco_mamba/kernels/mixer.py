@@ -21,7 +21,7 @@ Weights = tuple[Floats, Floats, Floats, Floats, Floats, Floats]
 WEIGHTS = "Tuple((f4[:, :, ::1], f4[:, :, ::1], f4[:, ::1], f4[:, :, ::1], f4[:, ::1], f4[::1]))"
 
 
-def packed(layer: ComplexMamba) -> Weights:
+def packed(layer: ComplexMamba, small: bool = False) -> Weights:
     """The norms' gains are folded into the matrices after them, and the step shares the input's product."""
     if layer.width % WIDTH or (4 * layer.modes) % WIDTH or layer.project_out.out_features % WIDTH:
         raise ValueError(f"The fused layer needs sizes that are multiples of {WIDTH}.")
@@ -29,8 +29,8 @@ def packed(layer: ComplexMamba) -> Weights:
     pole = torch.complex(-layer.log_decay.exp()[:, None].expand_as(frequency), frequency).flatten()
     pole = pole.repeat(math.lcm(len(pole), WIDTH) // len(pole))
     return (
-        panels(torch.cat([layer.project_in.weight, layer.project_step.weight]) * layer.norm.weight),
-        panels(layer.project_out.weight * layer.gate_norm.weight),
+        panels(torch.cat([layer.project_in.weight, layer.project_step.weight]) * layer.norm.weight, small),
+        panels(layer.project_out.weight * layer.gate_norm.weight, small),
         aligned(torch.cat([layer.conv, layer.conv_bias[None]])),
         aligned(widened(torch.stack([layer.step_gain, layer.step_bias], 1))),
         aligned(torch.stack([pole.real, pole.imag, pole.reciprocal().real, pole.reciprocal().imag])),
@@ -89,12 +89,11 @@ def _discretise(projected: Floats, band: Floats, poles: Floats, heads: int, mode
 
 
 @kernel()
-def _scan(projected: Floats, discrete: Floats, skip: Floats, hidden: Floats) -> Floats:
+def _scan(out: Floats, projected: Floats, discrete: Floats, skip: Floats, hidden: Floats) -> None:
     """Eq. 6 and the gate. The columns of `projected` are gate, x, B, C and step."""
     heads, modes, width = hidden.shape[0], hidden.shape[1] // 2, hidden.shape[2]
     inner = heads * width
     b, c = 2 * inner, 2 * inner + 2 * modes
-    out = scratch(len(projected), inner)
     for head in range(heads):
         state = hidden[head]
         for lane in range(0, width, WIDTH):
@@ -118,25 +117,41 @@ def _scan(projected: Floats, discrete: Floats, skip: Floats, hidden: Floats) -> 
     for t in range(len(projected)):
         for column in range(0, inner, WIDTH):
             store(out, t, column, load(out, t, column) * lanes.silu(load(projected, t, column)))
-    return out
 
 
-@kernel(f"void(f4[:, :], f4[:, :], f4[:, :], {WEIGHTS}, i8, f4[:, ::1], f4[:, :, ::1])")
+@kernel()
+def project(u: Floats, weights: Weights) -> Floats:
+    normed = scratch(len(u), u.shape[1])
+    normalise(u, normed)
+    return multiply(normed, weights[0])
+
+
+@kernel()
+def recur(mixed: Floats, projected: Floats, weights: Weights, band: int, conv: Floats, hidden: Floats) -> None:
+    """All that depends on the steps before. Fills `mixed`, and advances `conv` and `hidden` in place."""
+    _, _, taps, bands, poles, skip = weights
+    _convolve(projected, mixed.shape[1], taps, conv)
+    _scan(mixed, projected, _discretise(projected, bands[band], poles, len(skip), hidden.shape[1] // 2), skip, hidden)
+
+
+@kernel()
+def add_projected(out: Floats, total: Floats, mixed: Floats, weights: Weights) -> None:
+    normalise(mixed, mixed)
+    y = multiply(mixed, weights[1])
+    for t in range(len(y)):
+        for i in range(0, y.shape[1], WIDTH):
+            store(out, t, i, load(total, t, i) + load(y, t, i))
+
+
+@kernel()
 def mix(out: Floats, total: Floats, u: Floats, weights: Weights, band: int, conv: Floats, hidden: Floats) -> None:
-    """out = total + mixer(u) for one sequence, advancing `conv` and `hidden` in place. The three may be one array."""
-    project_in, project_out, taps, bands, poles, skip = weights
+    """out = total + mixer(u) for one sequence. The three may be one array."""
     for start in range(0, len(u), SPAN):
-        span = u[start : start + SPAN]
-        normed = scratch(len(span), u.shape[1])
-        normalise(span, normed)
-        projected = multiply(normed, project_in)
-        _convolve(projected, project_out.shape[1], taps, conv)
-        y = _scan(projected, _discretise(projected, bands[band], poles, len(skip), hidden.shape[1] // 2), skip, hidden)
-        normalise(y, y)
-        y = multiply(y, project_out)
-        for t in range(len(y)):
-            for i in range(0, y.shape[1], WIDTH):
-                store(out, start + t, i, load(total, start + t, i) + load(y, t, i))
+        span = slice(start, start + SPAN)
+        projected = project(u[span], weights)
+        mixed = scratch(len(projected), weights[1].shape[1])
+        recur(mixed, projected, weights, band, conv, hidden)
+        add_projected(out[span], total[span], mixed, weights)
 
 
 @kernel(f"void(f4[:, :, :], f4[:, :, :], f4[:, :, :], {WEIGHTS}, f4[:, :, ::1], f4[:, :, :, ::1])", parallel=True)

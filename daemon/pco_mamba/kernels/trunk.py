@@ -1,50 +1,86 @@
-"""The composer's SSM layers, for a stream of notes: as fused kernels on a CPU, and as a CUDA graph."""
+"""The composer's SSM layers on a CPU. One note reads all their weights, so takes that step together share that."""
 
-from typing import Any
+from typing import NamedTuple, Protocol
 
 import torch
-from torch import Tensor
 
-from nexttake.daemon.audio.arrays import Floats
-from nexttake.daemon.kernels.graphs import graphed
-from nexttake.daemon.pco_mamba.kernels.mixer import mix, packed
-from nexttake.daemon.pco_mamba.networks.ssm import ComplexMamba, State
+from nexttake.daemon.audio.arrays import Floats, Ints
+from nexttake.daemon.kernels.lanes import kernel, scratch
+from nexttake.daemon.kernels.matmul import SMALL
+from nexttake.daemon.pco_mamba.kernels.mixer import Weights, add_projected, mix, packed, project, recur
+from nexttake.daemon.pco_mamba.networks.ssm import ComplexMamba
 
-Layers = list[Any]  # each one's convolution and SSM state, as its trunk keeps them
+MOST_ROWS = 8
+STACKED = (
+    f"Tuple(({SMALL}[:, :, :, ::1], {SMALL}[:, :, :, ::1], f4[:, :, ::1], f4[:, :, :, ::1], f4[:, :, ::1], f4[:, ::1]))"
+)
 
 
-class FusedTrunk:
+class Layers(NamedTuple):
+    """Their states, by layer; in a batch, first by row."""
+
+    conv: Floats
+    hidden: Floats
+
+
+class Batch(Protocol):
+    def step(self, x: Floats, rows: Ints) -> None:
+        """One note for each of these rows. Changes x, rows x dim, in place."""
+
+    def states(self) -> list[Layers]: ...
+
+
+@kernel()
+def _layer(weights: Weights, i: int) -> Weights:
+    return weights[0][i], weights[1][i], weights[2][i], weights[3][i], weights[4][i], weights[5][i]
+
+
+@kernel(f"void(f4[:, ::1], {STACKED}, f4[:, :, ::1], f4[:, :, :, ::1])")
+def _read(x: Floats, weights: Weights, conv: Floats, hidden: Floats) -> None:
+    for i in range(len(conv)):
+        mix(x, x, x, _layer(weights, i), 0, conv[i], hidden[i])
+
+
+@kernel(f"void(f4[:, ::1], i8[::1], {STACKED}, f4[:, :, :, ::1], f4[:, :, :, :, ::1])")
+def _step(x: Floats, rows: Ints, weights: Weights, conv: Floats, hidden: Floats) -> None:
+    mixed = scratch(len(x), weights[1].shape[2])
+    for i in range(conv.shape[1]):
+        layer = _layer(weights, i)
+        projected = project(x, layer)
+        for j, row in enumerate(rows):
+            recur(mixed[j : j + 1], projected[j : j + 1], layer, 0, conv[row, i], hidden[row, i])
+        add_projected(x, x, mixed, layer)
+
+
+def stacked(states: list[Layers]) -> Layers:
+    """A copy, made through torch, which aligns it."""
+    return Layers(*(torch.stack(list(map(torch.from_numpy, part))).numpy() for part in zip(*states, strict=True)))
+
+
+class FusedBatch(NamedTuple):
+    weights: Weights
+    layers: Layers
+
+    def step(self, x: Floats, rows: Ints) -> None:
+        _step(x, rows, self.weights, *self.layers)
+
+    def states(self) -> list[Layers]:
+        return list(map(Layers, *self.layers))
+
+
+class Trunk:
     def __init__(self, layers: list[ComplexMamba]) -> None:
-        self._weights = [packed(layer) for layer in layers]
-        self.blank: Layers = [tuple(part[0].numpy() for part in layer.initial_state(1)) for layer in layers]
+        parts = zip(*(packed(layer, small=True) for layer in layers), strict=True)
+        a, b, c, d, e, f = (torch.stack(list(map(torch.from_numpy, part))).numpy() for part in parts)
+        self.weights: Weights = a, b, c, d, e, f
+        self.blank = Layers(*(part.numpy() for part in layers[0].initial_state(len(layers))))
 
-    def read(self, x: Floats, states: Layers) -> None:
-        """notes x dim. Changes both in place."""
-        for weights, (conv, hidden) in zip(self._weights, states, strict=True):
-            mix(x, x, x, weights, 0, conv, hidden)
+    def read(self, x: Floats, state: Layers) -> Layers:
+        """Changes x, notes x dim, in place, and returns the state after them."""
+        (after,) = FusedBatch(self.weights, stacked([state])).states()
+        _read(x, self.weights, *after)
+        return after
 
-
-class GraphedTrunk:
-    def __init__(self, layers: list[ComplexMamba], device: torch.device) -> None:
-        self._layers, self._device = [layer.to(device) for layer in layers], device
-        self.blank: Layers = [tuple(layer.initial_state(1)) for layer in self._layers]
-        self._one_note = graphed(self._step, device)
-
-    def read(self, x: Floats, states: Layers) -> None:
-        step = self._one_note if len(x) == 1 else self._step
-        y, *parts = step(torch.from_numpy(x)[None].to(self._device), *(part for state in states for part in state))
-        x[:], states[:] = y[0].cpu().numpy(), zip(parts[::2], parts[1::2], strict=True)
-
-    def _step(self, x: Tensor, *parts: Tensor) -> list[Tensor]:
-        carried: list[Tensor] = []
-        for layer, conv, hidden in zip(self._layers, parts[::2], parts[1::2], strict=True):
-            x, state = layer.carry(x, State(conv, hidden))
-            carried += state
-        return [x, *carried]
-
-
-def copied(states: Layers) -> Layers:
-    """Tensors are never changed, so they are shared. Arrays are copied through torch, which aligns them."""
-    return [
-        tuple(x if isinstance(x, Tensor) else torch.from_numpy(x).clone().numpy() for x in state) for state in states
-    ]
+    def batch(self, states: list[Layers]) -> Batch:
+        """Of up to MOST_ROWS, which it leaves as they are. A row's results do not depend on the others."""
+        return FusedBatch(self.weights, stacked(states))

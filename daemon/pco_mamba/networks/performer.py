@@ -31,9 +31,9 @@ class Voicing(NamedTuple):
 @cache
 def band_weights(finer: int = 1) -> Tensor:
     """bin x band triangles, evenly spaced in ERB rate, summing to one in every bin."""
-    erb: Tensor = (1 + 0.00437 * torch.fft.rfftfreq(WINDOW, 1 / RATE).clamp(40, 18_000)).log()
+    erb: Tensor = (1 + 0.00437 * torch.fft.rfftfreq(WINDOW, 1 / RATE, device="cpu").clamp(40, 18_000)).log()
     position = (erb - erb[0]) / (erb[-1] - erb[0]) * (BANDS - 1) * finer
-    return (1 - (position[:, None] - torch.arange((BANDS - 1) * finer + 1)).abs()).clamp(min=0)
+    return (1 - (position[:, None] - torch.arange((BANDS - 1) * finer + 1, device="cpu")).abs()).clamp(min=0)
 
 
 def minimum_phase(log_gain: Tensor) -> Tensor:
@@ -45,6 +45,16 @@ def minimum_phase(log_gain: Tensor) -> Tensor:
 
 def power(spectrum: Tensor) -> Tensor:
     return torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag)
+
+
+@cache
+def _averages(device: torch.device) -> Tensor:
+    return (band_weights() / band_weights().sum(0)).to(device)
+
+
+def band_levels(power: Tensor) -> Tensor:
+    """... bin, of a Hann-windowed, orthonormal STFT -> ... band."""
+    return (power @ _averages(power.device) + 1e-8).log() / 2
 
 
 def features(prior: Tensor, z: Tensor, equaliser: Tensor) -> Tensor:
@@ -69,12 +79,8 @@ class Neck(nn.Module):
 
 
 class Performer(nn.Module):
-    averages: Tensor
-
     def __init__(self, dim: int = 64) -> None:
         super().__init__()
-        weights = band_weights()
-        self.register_buffer("averages", weights / weights.sum(0), persistent=False)
         self.band = nn.Parameter(torch.randn(BANDS, dim) * 0.1)
         self.prompt_in = nn.Sequential(nn.Linear(4, dim), nn.SiLU(), nn.Linear(dim, dim))
         self.prompt_neck = Neck(dim)
@@ -89,10 +95,6 @@ class Performer(nn.Module):
     def initial_state(self, rows: int) -> list[State]:
         """For one step of the ODE: a stream keeps one of these per step."""
         return [neck.initial_state(rows) for neck in self.necks]
-
-    def levels(self, spectrum: Tensor) -> Tensor:
-        """b t bin, of a Hann-windowed, orthonormal STFT or of its `power` -> b t band."""
-        return ((power(spectrum) if spectrum.is_complex() else spectrum) @ self.averages + 1e-8).log() / 2
 
     def voicing(self, prior: Tensor, prompt: Tensor, known: Tensor) -> Voicing:
         """From the levels of the prompt and of its own notes' prior; known: b t 1, the frames that count."""

@@ -15,7 +15,7 @@ from nexttake.daemon.audio.resample import resample
 from nexttake.daemon.polyphonia import mel, priors, prompts, windows
 from nexttake.daemon.polyphonia.backbone import VOCODER_LAG
 from nexttake.daemon.polyphonia.cache import Cache
-from nexttake.daemon.polyphonia.engine import Engine, Order, encoded
+from nexttake.daemon.polyphonia.engine import Engine, Order
 from nexttake.daemon.polyphonia.sampler import Method, Sampler
 from nexttake.daemon.research.evaluation import baselines
 from nexttake.daemon.workers.devices import chosen
@@ -104,11 +104,11 @@ class Editor:
         z, unet, texts = (
             backbone.encode(mel.log_mel(heard(mono))),
             backbone.unet,
-            encoded(self._weights, task.prompts()),
+            self._engine.encoded(self._weights, task.prompts()),
         )
         if stem is None:
             edit, guidance = baselines.METHODS[method]
-            described = encoded(self._weights, prompts.Prompts("", task.source, (0, 0))).target
+            described = self._engine.encoded(self._weights, prompts.Prompts("", task.source, (0, 0))).target
             source = baselines.guided(unet, described, baselines.SOURCE_GUIDANCE)
             z = edit(z, backbone.steps(2 * self._steps), source, baselines.guided(unet, texts.target, guidance))
         else:  # gates of 1 take nothing from the source

@@ -1,5 +1,7 @@
 """The composer's task: the next note of real performances, transposed, stretched and re-voiced."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -17,6 +19,7 @@ from nexttake.daemon.research.training.studio import dice
 
 HELD_OUT, STREAMS = 32_768, 8  # notes of each style, and the streams in which they are read
 WARMING = 40  # notes that the memory matches before a batch
+Offered = tuple[Ints, Floats]
 
 
 def table(pieces: list[Piece]) -> Ints:
@@ -48,7 +51,7 @@ def varied(notes: Ints, manner: Floats, random: np.random.Generator) -> Ints:
 
 
 def _losses(
-    model: Composer, seen: Ints, target: Ints, style: Ints, offered: list[tuple[Ints, Floats]], states: list[State]
+    model: Composer, seen: Ints, target: Ints, style: Ints, offered: list[Offered], states: list[State]
 ) -> tuple[Tensor, list[State]]:
     """Nats for each field of each note."""
     wanted, (offers, traits) = torch.tensor(target), (torch.tensor(np.stack(x)) for x in zip(*offered, strict=True))
@@ -94,20 +97,9 @@ class Composing(Task):
         fresh = (random.random(rows) < 0.4) | (not self._states)
         self._cursors = np.where(fresh, random.integers(len(self._notes), size=rows), self._cursors + length)
         self._manners[fresh] = random.uniform(-1, 1, (fresh.sum(), 4))
-        seen, target, style, offered = [], [], [], []
-        for cursor, manner in zip(self._cursors, self._manners, strict=True):
-            # A prompt is often short, and a small corpus must not meet itself in the memory.
-            remembered = min(int(motifs.SPAN * min(random.uniform(0, 1.4), 1) ** 2), (len(self._notes) - length) // 2)
-            notes = self._notes[np.arange(cursor - max(remembered, 0), cursor + length + 1) % len(self._notes)]
-            classes = varied(notes, manner, random)
-            read = classes[:-1].copy()
-            read[-length:][random.random(length) < random.random() ** 6, motifs.LENGTH] = composer.UNKNOWN_LENGTH
-            memory = motifs.Motifs.holding(read[: -length - WARMING])
-            offers, traits = motifs.follow(*memory, read[-length - WARMING :])
-            seen.append(read[-length:])
-            target.append(classes[-length:])
-            style.append(notes[-length - 1 : -1, 4] if random.random() > 0.4 else np.full(length, STYLES.index("any")))
-            offered.append((offers[-length:], traits[-length:]))
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # the memory's kernel takes most of a GPU's step
+            made = pool.map(self._row, self._cursors, self._manners, random.spawn(rows))
+        seen, target, style, offered = map(list, zip(*made, strict=True))
         states = carried(self._states or self.model.initial_state(rows), torch.tensor(~fresh))
         with mixed_precision():
             losses, self._states = _losses(
@@ -118,3 +110,17 @@ class Composing(Task):
     def held_out(self) -> dict[str, float]:
         each = {f"nats a note, {style}": nats(self.model, notes) for style, notes in self._held.items()}
         return {"nats a note": sum(each.values()) / len(each)} | (each if len(each) > 1 else {})
+
+    def _row(self, cursor: int, manner: Floats, random: np.random.Generator) -> tuple[Ints, Ints, Ints, Offered]:
+        """The notes that are read, those that are to be predicted, their style, and what the memory offers."""
+        length = self._length
+        # A prompt is often short, and a small corpus must not meet itself in the memory.
+        remembered = min(int(motifs.SPAN * min(random.uniform(0, 1.4), 1) ** 2), (len(self._notes) - length) // 2)
+        notes = self._notes[np.arange(cursor - max(remembered, 0), cursor + length + 1) % len(self._notes)]
+        classes = varied(notes, manner, random)
+        read = classes[:-1].copy()
+        read[-length:][random.random(length) < random.random() ** 6, motifs.LENGTH] = composer.UNKNOWN_LENGTH
+        memory = motifs.Motifs.holding(read[: -length - WARMING])
+        offers, traits = motifs.follow(*memory, read[-length - WARMING :])
+        style = notes[-length - 1 : -1, 4] if random.random() > 0.4 else np.full(length, STYLES.index("any"))
+        return read[-length:], classes[-length:], style, (offers[-length:], traits[-length:])

@@ -1,5 +1,6 @@
 """The listener's task: onsets, sounding keys and velocities, and which piano in what room."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ from nexttake.daemon.pco_mamba.networks.ssm import State
 from nexttake.daemon.research.training import studio
 from nexttake.daemon.research.training.corpus import Piece, split
 from nexttake.daemon.research.training.fitting import Task, carried, mixed_precision
+from nexttake.daemon.research.training.supply import Supply
 
 PRE_ROLL = RATE  # rendered and dropped, so that the room already rings
 SETTLING = 3  # frames after a cut that do not count
@@ -50,17 +52,38 @@ def labels(notes: Notes, frames: int, start: float, stop: float) -> Floats:
     return rolls.transpose(1, 2, 0)
 
 
+def clip(pianos: studio.Studio, pieces: list[Piece], frames: int, random: Generator) -> Clip:
+    size, piece = PRE_ROLL + CONTEXT + (frames - 1) * HOP + WINDOW // 2, pieces[random.integers(len(pieces))]
+    piano, place = pianos.pick(random), studio.random_room(random)
+    if piece.audio and random.random() < 0.5:
+        notes, at = studio.passage(random, piece, size / RATE)
+        audio, piano = studio.recorded(piece.audio, at, size, RATE), -1
+    else:
+        notes = studio.varied_passage(random, piece, size / RATE)
+        dry = studio.played(random, pianos.pianos[piano], notes, size * performer.RATE // RATE)
+        audio = excerpt(resample(studio.in_room(random, dry, place), performer.RATE, RATE), 0, size)
+        audio = studio.with_action(random, studio.smeared(random, audio, RATE), notes, RATE)
+    # Regions are cut out of longer recordings, so clips may start and stop in mid-note.
+    clock = np.arange(PRE_ROLL, size) / RATE
+    start, stop = (
+        clock[CONTEXT * (random.random() < 0.4)],
+        clock[-1] - random.random() if random.random() < 0.25 else 99,
+    )
+    audio = studio.through_microphone(random, audio[PRE_ROLL:], RATE) * ((clock >= start) & (clock < stop))
+    return Clip(audio, labels(notes, frames, start, stop), piano, place.astype(np.float32))
+
+
 class Listening(Task):
     rate, decay = 3e-3, 0.02
 
     def __init__(self, model: Listener, pieces: list[Piece], pianos: studio.Studio) -> None:
         super().__init__()
-        self.model, self._studio, self._pieces = model, pianos, split(pieces, "train")
-        self.identify = nn.Linear(QUERY, len(pianos.pianos), bias=False)
-        self._rows, self._frames = (2, 64) if torch.get_default_device().type == "cpu" else (24, 256)
+        self.model, self.identify = model, nn.Linear(QUERY, len(pianos.pianos), bias=False)
+        self._rows, frames, uses = (2, 64, 1) if torch.get_default_device().type == "cpu" else (24, 256, 4)
+        self._supply = Supply(partial(clip, pianos, split(pieces, "train"), frames), uses)
         self._bank, self._states = log_frequency_bank(), model.initial_state(self._rows)
         random, held = np.random.default_rng(0), split(pieces, "validation")
-        self._held = [self._clip(random, held, HELD_FRAMES) for _ in range(HELD_OUT)]
+        self._held = [clip(pianos, held, HELD_FRAMES, random) for _ in range(HELD_OUT)]
 
     def speed_up(self) -> None:
         super().speed_up()
@@ -69,40 +92,18 @@ class Listening(Task):
         )
 
     def forward(self) -> Tensor:
-        random = studio.dice()
-        clips = [self._clip(random, self._pieces, self._frames) for _ in range(self._rows)]
+        clips = self._supply.batch(studio.dice(), self._rows)
         with mixed_precision():
             losses, _, self._states = self._losses(clips, carried(self._states, torch.rand(self._rows) < 0.6))
         return losses.sum()
 
     def held_out(self) -> dict[str, float]:
-        losses, counts, _ = zip(
-            *(self._losses([clip], self.model.initial_state(1)) for clip in self._held), strict=True
-        )
+        losses, counts, _ = zip(*(self._losses([one], self.model.initial_state(1)) for one in self._held), strict=True)
         hits, said, true = torch.stack(counts).sum(0).tolist()
         return {
             "note loss": float(torch.stack(losses)[:, :3].sum(1).mean()),
             "onset F1": 2 * hits / max(said + true, 1),
         }
-
-    def _clip(self, random: Generator, pieces: list[Piece], frames: int) -> Clip:
-        size, piece = PRE_ROLL + CONTEXT + (frames - 1) * HOP + WINDOW // 2, pieces[random.integers(len(pieces))]
-        piano, place = self._studio.pick(random), studio.random_room(random)
-        if piece.audio and random.random() < 0.5:
-            notes, at = studio.passage(random, piece, size / RATE)
-            audio, piano = studio.recorded(piece.audio, at, size, RATE), -1
-        else:
-            notes = studio.varied_passage(random, piece, size / RATE)
-            dry = studio.played(random, self._studio.pianos[piano], notes, size * performer.RATE // RATE)
-            audio = excerpt(resample(studio.in_room(random, dry, place), performer.RATE, RATE), 0, size)
-        # Regions are cut out of longer recordings, so clips may start and stop in mid-note.
-        clock = np.arange(PRE_ROLL, size) / RATE
-        start, stop = (
-            clock[CONTEXT * (random.random() < 0.4)],
-            clock[-1] - random.random() if random.random() < 0.25 else 99,
-        )
-        audio = studio.through_microphone(random, audio[PRE_ROLL:], RATE) * ((clock >= start) & (clock < stop))
-        return Clip(audio, labels(notes, frames, start, stop), piano, place.astype(np.float32))
 
     def _losses(self, clips: list[Clip], states: list[State]) -> tuple[Tensor, Tensor, list[State]]:
         """Also the numbers of right, reported and true onsets."""

@@ -1,5 +1,6 @@
 """The performer's task: the flow from noise to the gains that turn one piano into a recording of another (Eq. 10)."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,23 +14,24 @@ from nexttake.daemon.audio.notes import Notes
 from nexttake.daemon.pco_mamba import library, voices
 from nexttake.daemon.pco_mamba.hearing import Ear
 from nexttake.daemon.pco_mamba.networks.listener import QUERY
-from nexttake.daemon.pco_mamba.networks.performer import HOP, RATE, REACH, SPREAD, WINDOW, Performer
+from nexttake.daemon.pco_mamba.networks.performer import HOP, RATE, REACH, SPREAD, WINDOW, Performer, band_levels, power
 from nexttake.daemon.pco_mamba.networks.ssm import State
 from nexttake.daemon.pco_mamba.performing import spectrum, with_hiss
 from nexttake.daemon.research.training import studio
 from nexttake.daemon.research.training.corpus import Piece, split
 from nexttake.daemon.research.training.fitting import Task, carried, mixed_precision
+from nexttake.daemon.research.training.supply import Supply
 
 CLIP = 600  # frames
-POOL, HELD_OUT = 2000, 24  # clips. One costs more to render than to learn from, so it is used many times.
+HELD_OUT = 24  # clips
 
 
 class Pair(NamedTuple):
     """The levels of a recording, and of its notes on a library piano."""
 
-    true: Tensor
-    prior: Tensor
-    retrieved: Tensor
+    true: Floats
+    prior: Floats
+    piano: int
 
 
 def as_heard(random: Generator, notes: Notes, doubt: float) -> Notes:
@@ -41,27 +43,45 @@ def as_heard(random: Generator, notes: Notes, doubt: float) -> Notes:
     return heard[random.random(count) > 0.15 * doubt * (notes["velocity"] < 60)]
 
 
+def pair(pianos: studio.Studio, pieces: list[Piece], random: Generator) -> Pair:
+    size, piece = (CLIP - 1) * HOP + WINDOW, pieces[random.integers(len(pieces))]
+    piano, place = pianos.pick(random), studio.random_room(random)
+    other = piano if random.random() < 0.1 else pianos.pick(random)
+    if piece.audio and random.random() < 0.5:
+        notes, at = studio.passage(random, piece, size / RATE)
+        true = studio.recorded(piece.audio, at, size, RATE)
+    else:
+        notes = studio.varied_passage(random, piece, size / RATE)
+        true = studio.in_room(random, studio.played(random, pianos.pianos[piano], notes, size), place)
+        true = studio.through_microphone(random, true, RATE, thump=0)
+    dry = voices.dry(pianos.pianos[other], as_heard(random, notes, 0.5 * random.random() ** 3), 0, 0, size)
+    prior = studio.in_room(random, dry, 0.8 * place + random.normal(0, 0.35, 2))
+    prior = with_hiss(_at_unit_level(prior), int(random.integers(2**31)), 0)
+    levels = band_levels(power(torch.stack([spectrum(_at_unit_level(true)), spectrum(prior)]))).numpy()
+    return Pair(levels[0], levels[1], other)
+
+
 class Performing(Task):
     rate, decay = 3e-3, 0.02
 
     def __init__(self, model: Performer, pieces: list[Piece], pianos: studio.Studio, ear: Ear) -> None:
         super().__init__()
-        self.model, self._studio, self._pieces = model, pianos, split(pieces, "train")
-        self._embeddings = [library.entries(ear, piano).mean(0) for piano in pianos.pianos]
+        with torch.device("cpu"):
+            embeddings = np.stack([library.entries(ear, piano).mean(0) for piano in pianos.pianos])
+        self.model, self._embeddings = model, torch.tensor(embeddings)
         self._rows, self._prompt, self._made = (
             (2, 192, 96) if torch.get_default_device().type == "cpu" else (32, 340, 256)
         )
-        self._states, self._pool = model.initial_state(self._rows), list[Pair]()
+        self._states = model.initial_state(self._rows)
+        self._supply = Supply(partial(pair, pianos, split(pieces, "train")), max(self._rows // 2, 4))
         random, held = np.random.default_rng(0), split(pieces, "validation")
-        self._held = [self.pair(random, held) for _ in range(HELD_OUT)]
+        self._held = [pair(pianos, held, random) for _ in range(HELD_OUT)]
 
     def forward(self) -> Tensor:
         random, rows, size = studio.dice(), self._rows, self._prompt + self._made
-        while not self._pool or random.random() < rows / (rows + 4):
-            self._pool = [*self._pool[-POOL:], self.pair(random, self._pieces)]
-        pairs = [self._pool[i] for i in random.integers(len(self._pool), size=rows)]
+        pairs = self._supply.batch(random, rows)
         cuts = [slice(start, start + size) for start in random.integers(CLIP - size, size=rows)]
-        pairs = [Pair(pair.true[cut], pair.prior[cut], pair.retrieved) for pair, cut in zip(pairs, cuts, strict=True)]
+        pairs = [Pair(true[cut], prior[cut], piano) for (true, prior, piano), cut in zip(pairs, cuts, strict=True)]
         frame = torch.arange(self._prompt)[:, None]
         known = (frame >= torch.rand(rows, 1, 1) ** 3 * (self._prompt - 50)).float()
         time = (2.5 * torch.rand(rows) - 1.5).clamp(min=0)  # mostly 0, from which a take's one step starts
@@ -77,34 +97,16 @@ class Performing(Task):
 
     def held_out(self) -> dict[str, float]:
         known, start = torch.ones(1, CLIP // 2, 1), torch.zeros(1)
-        errors = [self._errors([pair], known, start, start, self.model.initial_state(1))[:2] for pair in self._held]
+        errors = [self._errors([one], known, start, start, self.model.initial_state(1))[:2] for one in self._held]
         flow, static = (float(torch.cat(part).abs().mean()) for part in zip(*errors, strict=True))
         return {"error over a static match's": flow / static, "dB": flow * SPREAD * 20 / np.log(10)}
-
-    def pair(self, random: Generator, pieces: list[Piece], frames: int = CLIP) -> Pair:
-        size, piece = (frames - 1) * HOP + WINDOW, pieces[random.integers(len(pieces))]
-        piano, place = self._studio.pick(random), studio.random_room(random)
-        other = piano if random.random() < 0.1 else self._studio.pick(random)
-        if piece.audio and random.random() < 0.5:
-            notes, at = studio.passage(random, piece, size / RATE)
-            true = studio.recorded(piece.audio, at, size, RATE)
-        else:
-            notes = studio.varied_passage(random, piece, size / RATE)
-            true = studio.in_room(random, studio.played(random, self._studio.pianos[piano], notes, size), place)
-            true = studio.through_microphone(random, true, RATE, thump=0)
-        dry = voices.dry(self._studio.pianos[other], as_heard(random, notes, 0.5 * random.random() ** 3), 0, 0, size)
-        prior = studio.in_room(random, dry, 0.8 * place + random.normal(0, 0.35, 2))
-        prior = with_hiss(_at_unit_level(prior), int(random.integers(2**31)), 0)
-        with torch.device("cpu"):
-            spectra = torch.stack([spectrum(_at_unit_level(true)), spectrum(prior)])
-        levels = self.model.levels(spectra.to(self.model.band.device))
-        return Pair(levels[0], levels[1], torch.tensor(self._embeddings[other]))
 
     def _errors(
         self, pairs: list[Pair], known: Tensor, time: Tensor, noisy: Tensor, states: list[State]
     ) -> tuple[Tensor, Tensor, list[State]]:
         """Of the flow's velocity after the prompt, and of a static match."""
-        (true, prior, retrieved), prompt = map(torch.stack, zip(*pairs, strict=True)), known.shape[1]
+        true, prior, piano = (torch.tensor(np.stack(part)) for part in zip(*pairs, strict=True))
+        retrieved, prompt = self._embeddings[piano], known.shape[1]
         voicing = self.model.voicing(prior[:, :prompt], true[:, :prompt], known)
         end = ((true - prior)[:, prompt:].clamp(-REACH, REACH) - voicing.equaliser[:, None]) / SPREAD
         noise, retrieved = (

@@ -1,5 +1,6 @@
 """Endless labelled piano recordings: performances played on sampled and modelled pianos, in random rooms."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -113,6 +114,9 @@ def played(random: Generator, piano: Piano, notes: Notes, size: int) -> Floats:
     # A share of each note dies away at once, as on a piano with less sustain.
     brief, share = strings.copy(), (max(random.uniform(-0.5, 0.6), 0) + np.abs(by_key(0.2))).clip(max=0.8)
     brief["release"], brief["damping"] = brief["onset"], RATE * (notes["length"] / 3).clip(0.02, 0.5)
+    if random.random() < 0.3:  # or it is a unison's other string, and beats: such a swell is no new note
+        brief, share = strings.copy(), share / 2 + 0.1
+        brief["speed"] *= 2 ** (by_key(5) / 1200)
     brief["gain"], strings["gain"] = strings["gain"] * share, strings["gain"] * (1 - share)
     return voices.play(piano, np.concatenate([strings, brief]), 0, size)[0]
 
@@ -124,6 +128,32 @@ def random_room(random: Generator) -> Floats:
 def in_room(random: Generator, dry: Floats, place: Floats) -> Floats:
     shape = int(random.integers(2**31)), random.uniform(0.002, 0.025), random.uniform(1000, 5000)
     return room.convolve(dry, room.response(place, dry, *shape))[: len(dry)]
+
+
+def smeared(random: Generator, audio: Floats, rate: int) -> Floats:
+    """By a soundboard, a lid or near walls, which give each partial a level of its own and blur the attack."""
+    if random.random() < 0.4:
+        return audio
+    age = np.arange(rate // 8) / rate
+    echoes = _noise(random, len(age)) * (random.random(len(age)) < np.exp(random.uniform(-5, 0)))
+    echoes *= np.exp(-age / np.exp(random.uniform(-5.8, -3.5)))
+    echoes *= decibels(random.uniform(-12, 6)) / (np.linalg.norm(echoes) + 1e-9)
+    echoes[0] = 1
+    return room.convolve(audio, echoes)[: len(audio)]
+
+
+def with_action(random: Generator, audio: Floats, notes: Notes, rate: int) -> Floats:
+    """The knocks of the keys and dampers, as they go down and come back."""
+    if random.random() < 0.5:
+        return audio
+    times = np.concatenate([notes["onset"] + random.uniform(-0.01, 0.01), notes["onset"] + notes["length"]])
+    forces = np.concatenate([notes["velocity"] / 80 * random.random(), random.random(len(notes)) ** 2])
+    knocks, at = np.zeros_like(audio), np.rint(times * rate).astype(int)
+    np.add.at(knocks, at.clip(0, len(audio) - 1), forces * ((at >= 0) & (at < len(audio))))
+    dull = 1 / (1 + (np.fft.rfftfreq(rate // 4, 1 / rate) / np.exp(random.uniform(4.5, 7.5))) ** 2)
+    knock = _filtered(_noise(random, rate // 4), dull) * np.exp(-np.arange(rate // 4) / rate * random.uniform(20, 90))
+    knock *= rms(audio) / (rms(knock[: rate // 40]) + 1e-9) * decibels(random.uniform(-35, -10))
+    return audio + room.convolve(knocks, knock)[: len(audio)]
 
 
 def through_microphone(random: Generator, audio: Floats, rate: int, thump: float = 1.0) -> Floats:
@@ -158,10 +188,10 @@ def through_microphone(random: Generator, audio: Floats, rate: int, thump: float
 
 class Studio:
     def __init__(self, libraries: list[Path], modelled: int) -> None:
-        random = np.random.default_rng(0)
-        self.pianos = [Piano.decoded(shelf.samples(folder)) for folder in libraries]
-        self.sampled = len(self.pianos)
-        self.pianos += [modelled_piano(random) for _ in range(modelled)]
+        self.sampled = len(libraries)
+        with ThreadPoolExecutor() as pool:
+            sampled = pool.map(Piano.decoded, map(shelf.samples, libraries))
+            self.pianos = [*sampled, *pool.map(modelled_piano, np.random.default_rng(0).spawn(modelled))]
 
     def pick(self, random: Generator) -> int:
         return int(random.integers(self.sampled if random.random() < 0.7 else len(self.pianos)))

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from nexttake.bridge.scales import pitch_classes
 from nexttake.daemon.audio.notes import notes_of
 from nexttake.daemon.pco_mamba import grid
-from nexttake.daemon.pco_mamba.kernels.composer import copied
 from nexttake.daemon.pco_mamba.steering import Ending, Steering
 from nexttake.daemon.research.evaluation.composer import prompts
 from nexttake.daemon.research.evaluation.musical import distance, faults, figure_share, longest_repeat
@@ -84,7 +83,7 @@ def test_a_theme_is_remembered_after_three_minutes_in_any_key(engine, shift):
     random, model = np.random.default_rng(0), engine.composing.authors.default
     notes = random.integers([10, 30, 15, 12], [40, 60, 25, 20], (1000, 4))
     notes[-40:] = notes[:40] + np.array([0, shift, 0, 0])
-    cues = model.read(notes[:-1], 2, copied(model.blank))
+    cues, _ = model.read(notes[:-1], 2, model.blank)
     guesses = [model.logits(cues.at(i - 1), [notes[i, 0]]).argmax() for i in range(975, 1000)]
     assert np.mean(guesses == notes[975:, 1]) > 0.9
 

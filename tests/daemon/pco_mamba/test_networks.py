@@ -10,7 +10,7 @@ import torch
 from nexttake.daemon.audio.arrays import rms
 from nexttake.daemon.audio.resample import resample
 from nexttake.daemon.pco_mamba import performing
-from nexttake.daemon.pco_mamba.kernels.composer import FusedComposer, copied
+from nexttake.daemon.pco_mamba.kernels.composer import FusedComposer
 from nexttake.daemon.pco_mamba.kernels.fusing import fused
 from nexttake.daemon.pco_mamba.networks import listener, performer, trained
 from nexttake.daemon.pco_mamba.networks.composer import CLASSES, Composer, Context
@@ -55,12 +55,12 @@ def test_composer(reference):
     plain, tuned = reference[0](Composer), FusedComposer(trained(Composer))
     notes = np.tile(np.random.default_rng(0).integers(CLASSES, size=(100, 4)), (2, 1))
     expected, _ = plain(torch.from_numpy(notes)[None], torch.full((1, 200), 1), plain.initial_state(1))
-    cues = tuned.read(notes, 1, copied(tuned.blank))
-    np.testing.assert_allclose(cues.state, expected[0], atol=2e-4)
+    cues, _ = tuned.read(notes, 1, tuned.blank)
+    np.testing.assert_allclose(cues.state, expected[0], atol=2e-3)  # its matrices are float16
     context = Context(expected[0, -1], *map(torch.from_numpy, cues.at(-1)[1:]))
     for field in range(4):
         logits = trained(Composer).logits(context, torch.from_numpy(notes[0, :field]))
-        np.testing.assert_allclose(tuned.logits(cues.at(-1), list(notes[0, :field])), logits, atol=1e-3)
+        np.testing.assert_allclose(tuned.logits(cues.at(-1), list(notes[0, :field])), logits, atol=5e-3)
 
 
 def test_performer(reference):
@@ -68,7 +68,7 @@ def test_performer(reference):
     spectrum, noise, retrieved = performing.spectrum(MONO)[None], torch.randn(1, 147, 48), torch.randn(1, 32) / 6
     transfers = []
     for model in (reference[0](Performer), fused(trained(Performer))):
-        levels = model.levels(spectrum)
+        levels = getattr(model, "levels", lambda x: performer.band_levels(performer.power(x)))(spectrum)
         voicing = model.voicing(levels, levels.roll(3, 1), torch.ones(1, 147, 1))
         transfers.append(model.transfer(noise, levels, voicing, retrieved, [model.initial_state(1)] * 2)[0])
     assert transfers[0].std() > 0.1
@@ -120,7 +120,7 @@ def test_the_plain_networks_keep_every_tensor_on_their_device():
     """The meta device refuses to mix with the CPU, as a GPU does."""
     ear, hands = trained(Listener).to("meta"), trained(Performer).to("meta")
     heard, _ = ear(torch.zeros(1, 16000, device="meta"), listener.log_frequency_bank().to("meta"), ear.initial_state(1))
-    levels = hands.levels(performing.spectrum(MONO)[None].to("meta"))
+    levels = performer.band_levels(performer.power(performing.spectrum(MONO, torch.device("meta"))[None]))
     voicing = hands.voicing(levels, levels, levels[..., :1])
     transfer, _ = hands.transfer(levels, levels, voicing, ear.describe(heard.colour[:, 0])[0], [hands.initial_state(1)])
     assert transfer.shape == levels.shape

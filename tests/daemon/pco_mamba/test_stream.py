@@ -8,10 +8,11 @@ import pytest
 import torch
 
 from nexttake.daemon.audio.arrays import rms
+from nexttake.daemon.audio.notes import notes_of
 from nexttake.daemon.audio.resample import resample
 from nexttake.daemon.pco_mamba import engine as engine_module
 from nexttake.daemon.pco_mamba.engine import Engine
-from nexttake.daemon.pco_mamba.steering import Steering
+from nexttake.daemon.pco_mamba.steering import Ending, Steering
 from support import PHRASE, RATE, on_gpu, play
 
 SHORT = PHRASE[: 4 * RATE]
@@ -38,7 +39,7 @@ def test_any_block_size_gives_the_same_take(engine, rate):
 
 
 def test_the_prompts_block_size_changes_nothing(engine, heard, monkeypatch):
-    monkeypatch.setattr(engine_module, "BLOCK", 0.137)
+    monkeypatch.setattr(engine, "block", 0.137)
     again = engine.listen(SHORT, RATE, Steering())
     assert_same(*(play(engine, engine.begin(prompt, 1), 3 * RATE) for prompt in (heard, again)), 1e-3)
 
@@ -67,6 +68,20 @@ def test_the_thread_count_changes_nothing(engine, heard):
     finally:
         numba.set_num_threads(numba.config.NUMBA_NUM_THREADS)
         torch.set_num_threads(threads)
+
+
+def test_a_batch_changes_nothing(engine, heard):
+    """More streams than a batch holds, of other lengths, sounds and paces; one rests, and one ends."""
+    dense = engine.read(notes_of(np.arange(60) / 20, 0.1, 40 + np.arange(60) * 7 % 45, 70), 3, Steering(style="pop"))
+    ending = engine.listen(SHORT, RATE, Steering(ending=Ending(0, 2 * RATE)))
+    streams = [engine.begin(prompt, seed) for seed, prompt in enumerate([heard, dense] * 5 + [ending])]
+    streams[0] = streams[0]._replace(mind=streams[0].mind._replace(upcoming=None))
+    frames = [RATE * (2 + i % 3) for i in range(len(streams))]
+    together = engine.advance_each(streams, frames)
+    assert not len(together[0][1])
+    for stream, count, batched in list(zip(streams, frames, together, strict=True))[1:]:
+        assert_same(alone := engine.advance(stream, count), batched, 1e-6)
+        assert np.array_equal(alone[2].mind.memory.layers.hidden, batched[2].mind.memory.layers.hidden)
 
 
 def test_seeds_give_different_takes(engine, heard):

@@ -65,11 +65,14 @@ def test_half_precision_stays_close(stock, device, dtype):
     assert distance(z, tuned(UNet(stock), Method(10), case)) < 0.1
 
 
-@pytest.mark.parametrize(("length", "wide", "width"), [(64, 64, 32), (96, 48, 48), (40, 16, 8)])
-def test_attend(length, wide, width):
-    q, k, v = 3 * torch.randn(2, length, 3, wide), torch.randn(2, length, 3, wide), torch.randn(2, length, 3, width)
-    expected = torch.einsum("bhqk,bkhw->bqhw", torch.einsum("bqhw,bkhw->bhqk", q, k).softmax(-1), v)
-    torch.testing.assert_close(attend(q, k, v), expected, atol=1e-4, rtol=1e-4)
+@pytest.mark.parametrize(("length", "width"), [(64, 32), (96, 48), (40, 8)])
+def test_attend(length, width):
+    projected, gate = 1.5 * torch.randn(3, length, 3, 2, width), torch.rand(length, 1)
+    q, k, v = projected.unbind(2)
+    plain = torch.einsum("bqhw,bkhw->bhqk", q, k)
+    for given, logits in [(None, plain), (gate, torch.lerp(plain[-1], plain[:-1], gate))]:
+        expected = torch.einsum("bhqk,bkhw->bqhw", logits.softmax(-1), v[: len(logits)])
+        torch.testing.assert_close(attend(projected, given), expected, atol=1e-4, rtol=1e-4)
 
 
 def test_masks_find_the_stem_in_time_and_frequency():

@@ -102,6 +102,19 @@ def test_requests_run_in_the_order_sent(osc, prompt):
     assert set(natural) <= {0, 2, 4, 5, 7, 9, 11}
 
 
+def test_sessions_take_turns_in_a_batch_and_play_as_they_would_alone(talk):
+    first, second, third = talk.fork(), talk.fork("seed", 2), talk.fork("seed", 3)
+    expected = {"a": first.fork().next(6), "b": second.fork().next(4)}
+    third.tell("next", long := new_id(), 3000)
+    talk.osc.until("progress")
+    first.tell("next", "turn-a", 6)
+    second.tell("next", "turn-b", 4)
+    takes = [talk.osc.until("take")[-1] for _ in expected]
+    talk.osc.send("cancel", long)
+    assert talk.osc.until("error")[-1][1:3] == [long, "cancelled"]
+    assert all(same(read(take[3])[0], expected[take[1][-1]]) for take in takes)
+
+
 def test_piano_room_and_ending(talk):
     talk.next(1)
     wet, other, plain = talk.fork(), talk.fork(), talk.fork()

@@ -11,6 +11,7 @@ import numpy as np
 from nexttake.daemon import chance
 from nexttake.daemon.audio.arrays import Floats, Ints
 from nexttake.daemon.audio.notes import KEYS, LOWEST_KEY, NO_NOTES, NOTE, Notes, notes_of, shifted
+from nexttake.daemon.kernels.lanes import kernel
 from nexttake.daemon.pco_mamba.anchor import Anchor, Manner, recent
 from nexttake.daemon.pco_mamba.authors import Authors
 from nexttake.daemon.pco_mamba.kernels.composer import Cue, Ensemble, FusedComposer, Memory
@@ -65,12 +66,17 @@ class Reading(NamedTuple):
     held_logits: list[Floats]  # and the scores of their lengths
 
 
-def draw(logits: Floats, min_p: float, luck: float) -> int:
+@kernel("i8(f8[::1], f8[::1], f8, f8, f8)")
+def draw(logits: Floats, bias: Floats, temperature: float, min_p: float, luck: float) -> int:
     """The class in which `luck`, in [0, 1), falls. Those less likely than `min_p` of the best are left out."""
-    odds = np.exp(logits - logits.max())
-    odds[odds < min_p] = 0
-    cumulative = odds.cumsum()
-    return int(cumulative.searchsorted(luck * cumulative[-1], "right"))
+    scores = np.empty(len(logits))
+    for i in range(len(logits)):  # heat loosens the composer, but not the rules
+        scores[i] = logits[i] / temperature + bias[i] / min(temperature, 1)
+    best, total = scores.max(), 0.0
+    for i in range(len(scores)):
+        odds = np.exp(scores[i] - best)
+        scores[i] = total = total + odds * (odds >= min_p)
+    return int(np.searchsorted(scores, luck * total, "right"))
 
 
 def last_chord(manner: Manner, start: int, stop: int, velocity: int) -> Notes:
@@ -150,7 +156,7 @@ class Composing:
         for note, logits, number in zip(reading.held, reading.held_logits, luck, strict=True):
             lengths = np.maximum(LENGTHS * TICK, SHORTEST_RING - notes["onset"][note])
             possible = min(-notes["onset"][note], LENGTHS[-1] * TICK) <= LENGTHS * TICK
-            notes["length"][note] = lengths[draw(np.where(possible, logits, -np.inf), MIN_P[LENGTH], number)]
+            notes["length"][note] = lengths[draw(logits, np.where(possible, 0, -np.inf), 1, MIN_P[LENGTH], number)]
         return notes
 
     def take_over(self, mind: Mind, now: int = 0) -> Mind:
@@ -215,8 +221,7 @@ class Composing:
         assert cue
 
         def choose(bias: Floats) -> int:
-            logits = model.logits(cue, note) / steering.temperature
-            note.append(draw(logits + bias / min(steering.temperature, 1), MIN_P[len(note)], luck[len(note)]))
+            note.append(draw(model.logits(cue, note), bias, steering.temperature, MIN_P[len(note)], luck[len(note)]))
             return note[-1]
 
         # After a long silence the music starts again at once, as after the longest rest that suits it.

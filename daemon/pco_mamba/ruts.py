@@ -33,6 +33,14 @@ def _figures(keys: Ints) -> Ints:
     return found
 
 
+@kernel("i4[::1](i4[::1], f4[::1])")
+def _lengthened(runs: Ints, history: Floats) -> Ints:
+    longer = np.zeros_like(runs)
+    for lag in range(1, len(runs)):
+        longer[lag - 1] = (runs[lag - 1] + 1) * (history[lag] == history[0])
+    return longer
+
+
 def _way_out(history: Floats, period: int, depth: int) -> int:
     """The lag of what followed this figure the last time, or else of the beginning; 0 if that is the same figure."""
     keys = history[history >= 0]
@@ -70,11 +78,11 @@ class Ruts(NamedTuple):
         return ruts._replace(left=min(ruts.lag, int(USUAL[-1]))) if is_pattern else ruts
 
     def after(self, history: Floats) -> "Ruts":
-        runs = np.append((self.runs[:-1] + 1) * (history[1:] == history[0]), np.int32(0))
-        return self._replace(runs=runs, lag=self.lag * (self.left > 1), left=self.left - 1)._looking(history)
+        runs = _lengthened(self.runs, history)
+        return Ruts(runs, self.patience, self.worn, self.lag * (self.left > 1), self.left - 1)._looking(history)
 
     def _looking(self, history: Floats) -> "Ruts":
-        worn = np.flatnonzero(self.runs >= self.patience)
+        worn = (self.runs >= self.patience).nonzero()[0]
         if len(worn) and worn[-1] >= FIGURE and self.runs[worn[-1]] > 2 * LONGEST:  # the way out has become the rut
             return self._replace(worn=worn, lag=0)
         if len(worn) and worn[0] < FIGURE:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import soundfile
@@ -20,9 +21,8 @@ SECONDS, STEPS, TAKES = 10, 100, 4
 def report(settings: Settings, rounds: int, source: Path | None = None) -> Iterator[str]:
     device, (audio, rate) = chosen(settings.device, "edit")[0], looped(source, SECONDS)
     free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
-    with own_daemon(settings, device=str(device)) as client:
+    with TemporaryDirectory() as cache, own_daemon(settings, device=str(device), cache=Path(cache)) as client:
         home = client.settings.home
-        client.settings = client.settings.model_copy(update={"cache": home / "cache"})
 
         def edit(region: int, target: str, takes: int = 1) -> None:
             """A region that has not been edited is separated and inverted, and a new target is encoded."""

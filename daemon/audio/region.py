@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import numpy as np
 import soundfile
 
 from nexttake.bridge.errors import NexttakeError
-from nexttake.daemon.audio import wav
+from nexttake.daemon.audio import mp3, wav
 from nexttake.daemon.audio.arrays import Floats
 from nexttake.daemon.audio.tape import Tape, scratch_tape
 
@@ -19,8 +19,7 @@ LOUDEST = 1e10  # 200 dB over full scale: integers saved as floats still fit
 BLOCK = 2**17
 OVERSHOOT = 0.05  # seconds by which `end` may pass the file's end, since editors round lengths
 UNKNOWN_SIZE = 0x7F000000, 0xFFFFFFFF  # what programs that write to a pipe put in a header
-UNKNOWN_LENGTH = 2**62  # libsndfile gives more frames than this for a FLAC that does not say
-MP3_SLACK = 0.02  # without a Xing header, the length is an estimate
+UNKNOWN_LENGTH = 2**37  # libsndfile gives more frames than this for a FLAC or an MP3 that does not say
 
 
 class _Decoder(soundfile.SoundFile):  # type: ignore[misc]
@@ -69,14 +68,14 @@ def _check_header(path: Path, file: soundfile.SoundFile) -> None:
         raise NexttakeError(f"{path} holds no audio; export it again.")
 
 
-def _blocks(path: Path, file: soundfile.SoundFile, first: int, last: int) -> Iterator[Floats]:
+def _blocks(path: Path, file: soundfile.SoundFile, first: int, last: int) -> Iterator[tuple[Floats, int]]:
+    """Each with the frame of the file at which it ends."""
     position = file.seek(first) if first and file.format != "MP3" else 0  # an MP3 frame depends on earlier ones
     while position < last and len(block := file.read(min(BLOCK, last - position), "float32", always_2d=True)):
         if not np.abs(block).max() < LOUDEST:
             raise NexttakeError(f"{path} has samples that are not finite numbers; render it again.")
-        yield block[max(first - position, 0) :]
-        position += len(block)
-    if file.frames < UNKNOWN_LENGTH and position < last - (MP3_SLACK * file.frames if file.format == "MP3" else 0):
+        yield block[max(first - position, 0) :], (position := position + len(block))
+    if file.frames < UNKNOWN_LENGTH and position < last:
         raise _truncated(path)
 
 
@@ -89,12 +88,14 @@ def checked_header(
     path: Path, start: float, end: float | None, longest: int = MOST_SECONDS, may_end_early: bool = False
 ) -> Iterator[tuple[soundfile.SoundFile, int, int]]:
     """The file and the region's first and last frame, if the header is within the limits. Nothing is decoded."""
-    try:
-        file = _Decoder(path)
-    except soundfile.LibsndfileError:
-        formats = "WAV, AIFF, FLAC, Ogg or MP3"
-        raise NexttakeError(f"{path} is not audio that can be read, or is damaged; export it as {formats}.") from None
-    with file:
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(_Decoder(path))
+            if file.format == "MP3" and not mp3.tells_its_length(path):
+                file = stack.enter_context(_Decoder(stack.enter_context(mp3.Endless(path))))
+        except soundfile.LibsndfileError:
+            cure = "export it as WAV, AIFF, FLAC, Ogg or MP3"
+            raise NexttakeError(f"{path} is not audio that can be read, or is damaged; {cure}.") from None
         _check_header(path, file)
         rate = file.samplerate
         check_span(path, start, None if may_end_early else end, file.frames / rate)
@@ -118,14 +119,16 @@ def open_region(
         checked_header(path, start, end, longest, may_end_early) as (file, first, last),
         scratch_tape(file.channels) as tape,
     ):
-        rate = file.samplerate
+        rate, decoded = file.samplerate, 0
         try:
-            for block in _blocks(path, file, first, last):
+            for block, decoded in _blocks(path, file, first, last):  # noqa: B007
                 tape.append(block)
                 if tape.shape[0] > longest * rate:
                     raise _too_long(path, longest)
                 watch()
         except soundfile.LibsndfileError:
             raise _truncated(path) from None
+        if decoded < last:  # only now is its length known
+            check_span(path, start, None if may_end_early else end, decoded / rate)
         file.close()
         yield Region(tape, rate, wav.time_reference(path) + first)

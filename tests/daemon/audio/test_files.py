@@ -51,6 +51,21 @@ def test_a_wav_written_to_a_pipe_is_whole(tmp_path):
     assert np.array_equal(loaded(tmp_path / "a.wav")[0], AUDIO)
 
 
+@pytest.mark.parametrize("tag", [b"", b"ID3\4\0\0\0\0\1\0" + bytes(128)], ids=["bare", "tagged"])
+def test_an_mp3_written_to_a_stream_is_whole(tmp_path, tag):
+    loud = np.random.default_rng(0).normal(0, 0.2, (RATE, 2))
+    soundfile.write(path := tmp_path / "a.mp3", np.concatenate([loud, 0 * AUDIO]), RATE, bitrate_mode="VARIABLE")
+    data = path.read_bytes()
+    path.write_bytes(tag + data)
+    assert len(loaded(path)[0]) == 5 * RATE
+    path.write_bytes(tag + data[data.index(data[:2], 200) :])  # without the frame that holds the Xing header
+    assert len(loaded(path)[0]) / RATE == pytest.approx(5, abs=0.1)
+    assert len(loaded(path, 3, 4.5)[0]) == 1.5 * RATE
+    for start, end in [(6, None), (1, 7)]:
+        with pytest.raises(NexttakeError, match=r"only 5\.0"):
+            loaded(path, start, end)
+
+
 @pytest.mark.parametrize(("start", "end"), [(4, None), (1, 5), (1e300, None)])
 def test_a_region_outside_the_file_is_refused(prompt, start, end):
     with pytest.raises(NexttakeError, match=r"only 4\.000 s"):

@@ -128,7 +128,7 @@ def open_region(
                 watch()
         except soundfile.LibsndfileError:
             raise _truncated(path) from None
-        if decoded < last:  # only now is its length known
+        if max(first, decoded) < last:  # only now is its length known
             check_span(path, start, None if may_end_early else end, decoded / rate)
         file.close()
         yield Region(tape, rate, wav.time_reference(path) + first)

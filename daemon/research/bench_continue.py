@@ -16,6 +16,7 @@ from nexttake.daemon.research.prototype import Prototype
 from nexttake.daemon.research.rig import looped, own_daemon, peak_memory, ratio, spread, timed
 
 PROMPT_SECONDS, TAKE_SECONDS, LONG_SECONDS = 30, 60, 600
+TAKES = 5  # the first, and a batch
 
 
 def report(settings: Settings, rounds: int, source: Path | None = None) -> Iterator[str]:
@@ -40,6 +41,8 @@ def report(settings: Settings, rounds: int, source: Path | None = None) -> Itera
         yield f"{'prototype, computation alone, on cpu':<40}{spread(theirs)}"
         yield f"{f'nexttake, through OSC, on {state.device}':<40}{spread(ours)}"
         yield f"{'ratio':<40}{ratio(theirs, ours)}"
+        many = job(TAKE_SECONDS).model_copy(update={"takes": TAKES})
+        yield f"{f'{TAKES} takes':<40}{timed(partial(client.takes, many)):6.2f} s"
         yield f"{f'a {LONG_SECONDS} s take':<40}{timed(partial(client.takes, job(LONG_SECONDS))):6.2f} s"
         for seconds in (TAKE_SECONDS, LONG_SECONDS):
             client.stop()

@@ -25,7 +25,7 @@ from nexttake.daemon.pco_mamba import shelf
 from nexttake.daemon.pco_mamba.engine import ATTENTION
 from nexttake.daemon.pco_mamba.sound import EXCERPT
 from nexttake.daemon.research.interfaces import command_line, interfaces, words_for
-from nexttake.daemon.research.limits import Limits
+from nexttake.daemon.research.limits import Limits, Load
 from nexttake.daemon.research.rig import own_daemon, timed
 
 TAKE, USUAL, LONG = 10, 30, 1200  # seconds
@@ -47,10 +47,12 @@ def _audio_cases(folder: Path, source: Path, limits: Limits, pace: float) -> Ite
         soundfile.write(path := folder / name, np.resize(audio, (seconds * rate, channels)), rate)
         heard, samples = min(seconds, ATTENTION), rate * channels
         played = TAKE + 2 * min(seconds, EXCERPT)  # the prompt is voiced, then rehearsed
-        limit = limits.seconds(heard, played, round(heard * pace), round(TAKE * pace), (seconds + TAKE) * samples)
+        limit = limits.seconds(
+            Load(heard, played, played, round(heard * pace), round(TAKE * pace), seconds * samples, TAKE * samples)
+        )
         yield f"continue {name}", partial(Continue, id="-", path=str(path), seconds=TAKE, seed=0), limit
         if seconds != USUAL:
-            limit = limits.seconds(seconds, samples=seconds * samples)
+            limit = limits.seconds(Load(heard=seconds, samples_in=seconds * samples))
             yield f"transcribe {name}", partial(Transcribe, id="-", path=str(path)), limit
 
 
@@ -62,10 +64,10 @@ def _cases(client: Client, source: Path, limits: Limits) -> Iterator[Case]:
     for rate in (1, 30):
         step, path = np.arange(USUAL * rate), folder / f"{rate} notes a second.mid"
         path.write_bytes(midi.encoded(notes_of(step / rate, 0.3, 40 + step * 7 % 45, 70), USUAL, ""))
-        limit = limits.seconds(read=len(step), made=TAKE * rate, samples=TAKE * 96_000)
+        limit = limits.seconds(Load(sounded=TAKE, read=len(step), made=TAKE * rate, samples_out=TAKE * 96_000))
         yield f"continue {path.name}", partial(Continue, id="-", path=str(path), seconds=TAKE, seed=0), limit
     client.takes(Listen(id=new_id(), session="bench", path=str(source), seed=0))
-    limit = limits.seconds(played=TAKE, made=round(TAKE * pace), samples=TAKE * 88_200)
+    limit = limits.seconds(Load(flowed=TAKE, sounded=TAKE, made=round(TAKE * pace), samples_out=TAKE * 88_200))
     yield "session: next, and save", partial(Next, id="-", session="bench", seconds=TAKE), limit
 
     def reopened() -> Job:
@@ -108,7 +110,8 @@ def report(settings: Settings, rounds: int, source: Path | None = None) -> Itera
         return statistics.median(timed(action) for _ in range(RESTARTS))
 
     limits, source = Limits(), (source or DEMO_PHRASE).absolute()
-    yield f"{limits.matrix_rate / 1e9:.0f} GFLOP/s, {limits.bandwidth / 1e9:.0f} GB/s; medians of {rounds}"
+    rates = f"memory {limits.bandwidth / 1e9:.0f} GB/s, disk {limits.disk_rate / 1e9:.2f} GB/s"
+    yield f"{limits.matrix_rate / 1e9:.0f} GFLOP/s, {rates}; medians of {rounds}"
     with own_daemon(settings) as client, interfaces(client) as ways:
         yield f"{'':<34}{'engine':>9}{'over limit':>11}   ms more by " + ", ".join(ways)
         for name, make, limit in _cases(client, source, limits):

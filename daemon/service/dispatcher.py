@@ -34,10 +34,11 @@ class Dispatcher:
     ) -> None:
         self._settings, self._journal, self._access, self._send = settings, journal, access, send
         self._ledger = Ledger(settings, journal, send)
-        self._ledger.on_change = self._advance
         self._piano, self._edit = (FileLane(name, site, self._ledger, settings) for name in ("piano", "edit"))
         self._live = LiveLane("live", site, self._ledger, settings)
         self._lanes: list[Lane] = [self._piano, self._edit, self._live]
+        for lane in self._lanes:
+            lane.on_change = self._advance
         self._pings: deque[Address] = deque(maxlen=MOST_LISTENERS)
         self._draining = False
         self.stopping = asyncio.Event()

@@ -46,7 +46,7 @@ class FileLane(Lane):
                 if hand.part:
                     self._parts.remove(hand.part)
                     hand.post(hand.part)
-                    hand.silent = 0
+                    hand.silent, hand.is_called_off = 0, False
             while hand.is_idle and self._queue and not self._ledger.is_stuck:
                 self._run(hand, self._queue.popitem(last=False)[1])
         loading = sum(not (hand.ready or hand.leaving) for hand in self.hands.values())
@@ -64,7 +64,8 @@ class FileLane(Lane):
                         self._parts.append(part)
             case Result() if hand.part:
                 part, hand.part = hand.part, None
-                self._deliver(part, message.data)
+                if not hand.is_called_off:
+                    self._deliver(part, message.data)
             case _:
                 leads = set(hand.jobs)
                 super()._hear(hand, message)
@@ -73,8 +74,6 @@ class FileLane(Lane):
                     self._drop_parts(job_id)
 
     def _deliver(self, part: Part, data: bytes | NexttakeError) -> None:
-        if not part.data:  # called off
-            return
         if isinstance(data, bytes):
             with suppress(OSError):  # the job can go on without, though not resume
                 self._ledger.keep(part.job, part.name, data)
@@ -86,14 +85,14 @@ class FileLane(Lane):
         self._parts = deque(part for part in self._parts if part.job != job_id)
         for hand in self.hands.values():
             if hand.part and hand.part.job == job_id:
-                hand.part = hand.part._replace(data=b"")
+                hand.is_called_off = True
                 hand.post(CancelJob(job_id))
 
     def _recover(self, hand: Hand, cause: str) -> None:
         for job_id in hand.jobs:
             hand.begun.add(job_id)
             self._drop_parts(job_id)
-        if not hand.jobs and hand.part and hand.part.data and (job := self._ledger.open(hand.part.job)):
+        if not hand.jobs and hand.part and not hand.is_called_off and (job := self._ledger.open(hand.part.job)):
             if error := self._ledger.blame(job, cause):
                 self._deliver(hand.part, error)
             else:

@@ -25,6 +25,7 @@ class Hand:
     jobs: set[str] = field(default_factory=set)
     begun: set[str] = field(default_factory=set)  # the jobs that could be to blame for its death
     part: Part | None = None
+    is_called_off: bool = False  # its part's job has ended
     silent: float = 0  # seconds since it last spoke or changed its state, less any in which the machine slept
     gone: asyncio.Event = field(default_factory=asyncio.Event)
     orders: queue.SimpleQueue[object] = field(default_factory=queue.SimpleQueue)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -25,6 +26,7 @@ class Lane(ABC):
         self.name, self._site, self._ledger, self._settings = name, site, ledger, settings
         self.hands: dict[str, Hand] = {}  # by place
         self.device: str | None = None
+        self.on_change: Callable[[], None] = self.advance  # a worker has named its device, or has gone
         self._unusable: set[str] = set()
         self._resting: dict[str, float] = {}  # by place, seconds left
         self._false_starts = 0
@@ -137,7 +139,7 @@ class Lane(ABC):
             case messages.Devices():
                 hand.device, self.device = message.own, self.device or message.for_edits
                 self._site.devices[self.name] = message.available
-                self._ledger.on_change()
+                self.on_change()
             case messages.Ready():
                 hand.ready, self._false_starts = not hand.leaving, 0
             case messages.Unusable():
@@ -154,7 +156,7 @@ class Lane(ABC):
             self._recover(hand, cause)
             if not hand.ready:
                 self._could_not_load(hand, cause)
-        self._ledger.on_change()
+        self.on_change()
 
     def _recover(self, hand: Hand, cause: str) -> None:
         for job in filter(None, map(self._ledger.open, hand.jobs)):

@@ -55,7 +55,6 @@ class Ledger:
         self._unwritten: deque[Take | Done | Error] = deque()
         self.jobs: dict[str, Unfinished] = {}
         self.latencies: dict[str, deque[tuple[float, float, float]]] = defaultdict(lambda: deque(maxlen=TIMED))
-        self.on_change: Callable[[], None] = lambda: None  # a lane has news that is not a job's
 
     @property
     def is_stuck(self) -> bool:

@@ -52,17 +52,19 @@ def test_a_pianist_teaches_a_composer_and_chooses_it_by_name(daemon, here):
     assert (after < before - 0.3, "NC-SA" in Path(card).read_text()) == (True, True)
     (prompt := here / "verse.wav").write_bytes(midi.encoded(notes_of([0, 0.17], 0.15, [61, 65], 70), 0.4, ""))
 
-    def whole_tone_share(path):
-        return np.mean(midi.read_region(Path(path.strip()).with_suffix(".mid"), 0, None)[0]["pitch"] % 2)
+    def share_in_style(path):
+        """Notes with the style's pulse and touch. Its scale shows less: the anchor holds a take to the prompt's."""
+        notes, _ = midi.read_region(Path(path.strip()).with_suffix(".mid"), 0, None)
+        return np.mean((np.abs(np.diff(notes["onset"]) - 0.17) < 0.025) & (notes["velocity"][1:] == 70))
 
     words = *documented("nexttake continue verse.wav --composer"), "--seed", 0
-    taught, plain = (whole_tone_share(run(daemon.settings, *some).stdout) for some in (words, words[:2] + words[4:]))
-    assert taught > plain + 0.1
+    taught, plain = (share_in_style(run(daemon.settings, *some).stdout) for some in (words, words[:2] + words[4:]))
+    assert taught > plain + 0.5
     for session in ("taught", "untaught"):
         daemon.takes(Listen(id=new_id(), session=session, path=str(prompt), seed=0))
     daemon.send(Control(session="taught", control="composer", value="Mine"))
     taught, plain = (daemon.takes(Next(id=new_id(), session=name, seconds=30))[0] for name in ("taught", "untaught"))
-    assert whole_tone_share(taught.path) > whole_tone_share(plain.path) + 0.1
+    assert share_in_style(taught.path) > share_in_style(plain.path) + 0.5
     assert "no composer 'other'; choose from mine" in run(daemon.settings, *words, "--composer", "other").stderr
 
 

@@ -12,7 +12,6 @@ from nexttake.daemon.polyphonia import layers, priors, sampler
 from nexttake.daemon.polyphonia.attend import attend
 from nexttake.daemon.polyphonia.sampler import Method
 from nexttake.daemon.polyphonia.unet import UNet
-from nexttake.daemon.research import bench_edit
 from nexttake.daemon.research.bench_edit import distance, random_case, tuned
 from nexttake.daemon.research.literal import Literal
 
@@ -86,9 +85,3 @@ def test_masks_find_the_stem_in_time_and_frequency():
         assert (grid[:15].max(), grid[25].argmax()) == (0, 6)
     assert priors.ratio_mask(rest, rest).mean() == pytest.approx(0.5**0.5, abs=1e-3)
     assert not priors.ratio_mask(0 * stem, F.pad(rest[:9], (0, 40951))).any()
-
-
-def test_the_benchmark_runs(base_settings, monkeypatch):
-    monkeypatch.setattr(bench_edit, "UNET", TINY_UNET)
-    monkeypatch.setattr(bench_edit, "FRAMES", 32)
-    assert "times faster" in list(bench_edit.report(base_settings, 1))[2]

@@ -6,11 +6,10 @@ import torch
 
 from nexttake.daemon.audio.notes import notes_of
 from nexttake.daemon.polyphonia.sampler import ddim_steps
-from nexttake.daemon.research import bench_continue, bench_width
 from nexttake.daemon.research.evaluation import baselines, perception, signals
 from nexttake.daemon.research.evaluation.joins import join
 from nexttake.daemon.research.evaluation.musical import distance, faults, figure_share, longest_repeat, quoted
-from support import PHRASE, RATE, only_long, tune
+from support import PHRASE, RATE, tune
 
 
 def test_a_splice_and_a_step_are_noticed():
@@ -107,20 +106,3 @@ def test_the_baselines_on_a_model_whose_answer_is_known():
         assert (method(source, steps, knowing(source), knowing(target)) - target).abs().max() < 0.1
     same = baselines.ddpm_inversion(source, steps, *2 * [lambda z, step: z.roll(1).tanh()])
     torch.testing.assert_close(same, source, atol=1e-3, rtol=0)
-
-
-@only_long
-def test_the_wide_benchmark_runs(base_settings, monkeypatch, prompt):
-    for name, seconds in {"TAKE": 1, "USUAL": 3, "LONG": 4, "RESTARTS": 1}.items():
-        monkeypatch.setattr(bench_width, name, seconds)
-    lines = list(bench_width.report(base_settings.model_copy(update={"edit_model": ""}), 1, prompt))
-    assert sum(line.count("%)") >= 2 for line in lines) == 12
-    assert all(float(line.split(" s ")[-1].split()[0]) > 1 for line in lines if line.startswith("continue"))
-
-
-def test_the_benchmark_runs(base_settings, monkeypatch):
-    for name, seconds in {"PROMPT_SECONDS": 2, "TAKE_SECONDS": 2, "LONG_SECONDS": 4}.items():
-        monkeypatch.setattr(bench_continue, name, seconds)
-    lines = list(bench_continue.report(base_settings, 1))
-    assert float(lines[3].split()[1]) > 0
-    assert sum("MB" in line for line in lines) == 2

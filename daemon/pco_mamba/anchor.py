@@ -11,6 +11,7 @@ import numpy as np
 
 from nexttake.daemon.audio.arrays import Flags, Floats
 from nexttake.daemon.audio.notes import KEYS, LOWEST_KEY, Notes
+from nexttake.daemon.kernels.lanes import kernel
 from nexttake.daemon.pco_mamba import grid
 from nexttake.daemon.pco_mamba.networks.composer import LENGTHS, TICK, VELOCITIES, WAITS
 from nexttake.daemon.pco_mamba.ruts import Ruts
@@ -98,9 +99,50 @@ class Manner(NamedTuple):
         )
 
 
-def _towards(wanted: Floats, played: Floats, lean: float, pull: float) -> Floats:
-    bias: Floats = lean * np.log(wanted) + pull * np.log(wanted / played)
+@kernel()
+def _towards(wanted: float, played: float, lean: float, pull: float) -> float:
+    return lean * math.log(wanted) + pull * math.log(wanted / played)
+
+
+@kernel("f8[::1](UniTuple(f8[::1], 3), b1[::1], f8, f8, UniTuple(f8[::1], 4))")
+def _key_bias(
+    wanted: tuple[Floats, ...], forbidden: Flags, favourite: float, pair: float, played: tuple[Floats, ...]
+) -> Floats:
+    (wanted_classes, wanted_register, outside), (classes, register, keys, lately) = wanted, played
+    drift, first, second = 0.0, 0, 1  # the two keys most used of late
+    for key in range(KEYS):
+        drift += (register[key] - wanted_register[key]) * OCTAVES[key]
+        if key != first and lately[key] > lately[first]:
+            first, second = key, first
+        elif key != first and lately[key] > lately[second]:
+            second = key
+    drift = math.copysign(max(abs(drift) - FREE_DRIFT, 0), drift)
+    in_key = [_towards(wanted_classes[i] + 0.02, classes[i] + 0.02, KEY_LEAN, KEY_PULL) for i in range(12)]
+    trilling, bias = max(lately[first] + lately[second] - pair, 0), np.empty(KEYS)
+    for key in range(KEYS):
+        in_register = _towards(wanted_register[key] + 0.002, register[key] + 0.002, REGISTER_LEAN, REGISTER_PULL)
+        bias[key] = in_key[CLASS_OF_KEY[key]] + in_register - DRIFTING * drift * OCTAVES[key]
+        bias[key] -= OVERUSE * max(keys[key] - favourite, 0) + TRILLING * trilling * (key in (first, second))
+        bias[key] -= STRAYING * outside[key] + FORBIDDEN * forbidden[key]
     return bias
+
+
+@kernel("f8[::1](f8[::1], f8, f8, f8, f8)")
+def _wait_bias(pulse: Floats, rate: float, longest: float, pace: float, chordier: float) -> Floats:
+    bias = np.empty(len(WAITS))
+    for i, wait in enumerate(WAITS):
+        bias[i] = pace * min(wait * TICK * rate, 3) + PULSE_LEAN * pulse[i] - TEXTURE * chordier * (wait <= CHORD)
+        bias[i] -= FORBIDDEN * (wait * TICK > longest)
+    return bias
+
+
+@kernel("f8[::1](f8[::1], i8, i8)")
+def _counted(shares: Floats, played: int, memory: int) -> Floats:
+    """Running means over so many notes."""
+    after = np.empty(len(shares))
+    for i, share in enumerate(shares):
+        after[i] = share * (1 - 1 / memory) + (i == played) / memory
+    return after
 
 
 class Anchor(NamedTuple):
@@ -123,23 +165,15 @@ class Anchor(NamedTuple):
         )
 
     def wait_bias(self) -> Floats:
-        seconds, rate = WAITS * TICK, self.manner.rate
-        pace = (PACE * self.ahead / min(rate, BRISK) + HASTE * self.hastier) * (seconds * rate).clip(max=3)
-        bias: Floats = pace + PULSE_LEAN * self.manner.pulse - TEXTURE * self.chordier * (WAITS <= CHORD)
-        return bias - FORBIDDEN * (seconds > self.manner.longest_wait)
+        manner = self.manner
+        pace = PACE * self.ahead / min(manner.rate, BRISK) + HASTE * self.hastier
+        return _wait_bias(manner.pulse, manner.rate, manner.longest_wait, pace, self.chordier)
 
     def key_bias(self, history: Floats) -> Floats:
         """`history` has the latest keys, newest first."""
-        in_key = _towards(self.manner.classes + 0.02, self.classes + 0.02, KEY_LEAN, KEY_PULL)[CLASS_OF_KEY]
-        in_register = _towards(self.manner.register + 0.002, self.register + 0.002, REGISTER_LEAN, REGISTER_PULL)
-        overused = (self.keys - self.manner.favourite).clip(min=0)
-        bias: Floats = in_key + in_register - OVERUSE * overused + self.ruts.key_bias(history)
-        drift = float((self.register - self.manner.register) @ OCTAVES)
-        bias -= DRIFTING * math.copysign(max(abs(drift) - FREE_DRIFT, 0), drift) * OCTAVES
-        most_used = np.argpartition(self.lately, -2)[-2:]
-        bias[most_used] -= TRILLING * max(self.lately[most_used].sum() - self.manner.pair, 0)
-        bias -= STRAYING * self.manner.outside + FORBIDDEN * self.manner.forbidden
-        return bias
+        manner, played = self.manner, (self.classes, self.register, self.keys, self.lately)
+        wanted = manner.classes, manner.register, manner.outside
+        return _key_bias(wanted, manner.forbidden, manner.favourite, manner.pair, played) + self.ruts.key_bias(history)
 
     def length_bias(self) -> Floats:
         bias: Floats = -ARTICULATION * self.longer * LOG_LENGTHS
@@ -151,17 +185,14 @@ class Anchor(NamedTuple):
 
     def after(self, wait: float, key: int, length: int, velocity: int, history: Floats) -> "Anchor":
         """`wait` is in seconds, the rest are classes. `history` begins with this note."""
-        manner, classes, keys = self.manner, self.classes * (1 - 1 / 64), self.keys * (1 - 1 / 48)
-        classes[CLASS_OF_KEY[key]] += 1 / 64
-        keys[key] += 1 / 48
-        (lately := self.lately * (1 - 1 / 20))[key] += 1 / 20
+        manner = self.manner
         return Anchor(
             manner,
             ruts=self.ruts.after(history),
-            classes=classes,
+            classes=_counted(self.classes, CLASS_OF_KEY[key], 64),
             register=self.register + (SPREAD[key] - self.register) / 48,
-            keys=keys,
-            lately=lately,
+            keys=_counted(self.keys, key, 48),
+            lately=_counted(self.lately, key, 20),
             ahead=self.ahead * (1 - 1 / 256) + 1 - wait * manner.rate,
             hastier=self.hastier + (1 - wait * manner.rate - self.hastier) / 12,
             chordier=self.chordier + ((wait <= CHORD * TICK) - manner.chords - self.chordier) / 32,

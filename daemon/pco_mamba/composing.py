@@ -4,6 +4,7 @@ Time is counted in whole samples at the performer's rate. The times of `Notes` a
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ FINGERS = 10
 SHORTEST_RING = 0.15  # seconds for which a note held at the cut is held on
 AIMS = ("density", "scale", "register")  # the steering that moves the anchor
 HANDED_OVER = 192  # notes that another composer reads when it takes over
+PAGE = 128
 NEVER = -(2**60)
 
 
@@ -77,6 +79,13 @@ def draw(logits: Floats, bias: Floats, temperature: float, min_p: float, luck: f
         odds = np.exp(scores[i] - best)
         scores[i] = total = total + odds * (odds >= min_p)
     return int(np.searchsorted(scores, luck * total, "right"))
+
+
+@lru_cache(64)
+def _luck(seed: int, page: int) -> Floats:
+    """For PAGE notes, by field: seeding a generator for each would take a tenth of a note's time."""
+    size = PAGE * len(MIN_P)
+    return chance.uniform(seed, chance.Purpose.NOTES, page * size, size).reshape(PAGE, -1)
 
 
 def last_chord(manner: Manner, start: int, stop: int, velocity: int) -> Notes:
@@ -215,7 +224,7 @@ class Composing:
         steering, anchor = mind.steering, mind.anchor
         if anchor.manner.step and not (steering.bpm or steering.ending):
             steering = steering.on_grid(anchor.manner.step, float(mind.heard["onset"][-1]) - anchor.manner.late)
-        luck = chance.uniform(mind.seed, chance.Purpose.NOTES, len(MIN_P) * mind.draws, len(MIN_P))
+        luck = _luck(mind.seed, mind.draws // PAGE)[mind.draws % PAGE]
         note: list[int] = []
         cue = mind.cue
         assert cue

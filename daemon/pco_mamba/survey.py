@@ -23,7 +23,7 @@ class Survey(NamedTuple):
     def mono(self, audio: Floats) -> Floats:
         """At unit level."""
         weights = (self.downmix / self.level).astype(np.float32)
-        return np.asarray(np.einsum("tc,c->t", audio - self.offset, weights), np.float32)
+        return np.asarray(np.einsum("tc,c->t", audio, weights) - self.offset @ weights, np.float32)
 
 
 def nothing_heard() -> NexttakeError:

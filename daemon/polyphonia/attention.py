@@ -83,16 +83,13 @@ class CrossAttention(nn.Module):
     def fold(self, conditioning: Conditioning) -> Folded:
         layer, heads = self.layer, self.layer.heads
         context = conditioning.text if self.to_text else conditioning.loa
-        mask = conditioning.text_mask if self.to_text else torch.ones(context.shape[:2])
+        mask = conditioning.text_mask if self.to_text else torch.ones_like(context[..., 0])
         query, out = layer.to_q.weight, layer.to_out[0].weight
-        k, v = (
-            torch.unflatten(context.to(query.device) @ part.weight.float().T, -1, (heads, -1))
-            for part in (layer.to_k, layer.to_v)
-        )
+        k, v = (torch.unflatten(context @ part.weight.float().T, -1, (heads, -1)) for part in (layer.to_k, layer.to_v))
         keys = torch.einsum("rthw,hwd->rdth", k, query.float().unflatten(0, (heads, -1))) * layer.scale
         values = torch.einsum("rthw,dhw->rthd", v, out.float().unflatten(1, (heads, -1)))
         values = values + layer.to_out[0].bias / heads  # each head's weights sum to 1
-        padding = torch.where(mask > 0, 0, -torch.inf)[:, None, :, None].to(query.device)
+        padding = torch.where(mask > 0, 0, -torch.inf)[:, None, :, None]
         return Folded(*(part.to(query.dtype) for part in (keys.flatten(2), values.flatten(1, 2), padding)))
 
     def forward(self, x: Tensor, run: Pass) -> Tensor:

@@ -36,14 +36,11 @@ class TextEncoders:
         )
         self._projection = component(AudioLDM2ProjectionModel, folder / "projection_model")
         self._gpt = component(GPT2Model, folder / "language_model")
-        self._conditioning = lru_cache(32)(self.conditioning)  # for the empty prompts
+        self._source = lru_cache(1)(self.conditioning)  # nearly always the empty prompt
 
     def encode(self, prompts: Prompts) -> Encoded:
-        target = self.conditioning(prompts.target)
-        # The negative prompt's padding is masked, but it shifts GPT-2's positions, and so changes the result.
-        negative = self._conditioning("", target.text.shape[1])
-        rows = Conditioning(*map(torch.cat, zip(negative, target, strict=True)))
-        return Encoded(self._conditioning(prompts.source), rows, self.token_mask(prompts.target, prompts.phrase))
+        rows = self.conditioning("", prompts.target)
+        return Encoded(self._source(prompts.source), rows, self.token_mask(prompts.target, prompts.phrase))
 
     def token_mask(self, text: str, phrase: tuple[int, int]) -> Tensor:
         tokens = self._t5_tokens(text, return_offsets_mapping=True)
@@ -52,16 +49,19 @@ class TextEncoders:
         inside = [start < phrase[1] and stop > phrase[0] for start, stop in tokens.offset_mapping]
         return (torch.tensor(inside) & ~torch.tensor(marks)).float()
 
-    def conditioning(self, text: str, length: int | None = None) -> Conditioning:
-        tokens = self._t5_tokens(
-            text, padding="max_length" if length else False, max_length=length, return_tensors="pt"
-        )
+    def conditioning(self, *texts: str) -> Conditioning:
+        """A row for each. A shorter one's padding is masked, but it shifts GPT-2's positions, as the authors' does."""
+        tokens = self._t5_tokens(list(texts), padding=True, return_tensors="pt")
         states = self._t5(tokens.input_ids, tokens.attention_mask).last_hidden_state
-        clap = self._clap.text_model(self._clap_tokens(text, truncation=True, return_tensors="pt").input_ids)
+        clap = self._clap.text_model(
+            **self._clap_tokens(list(texts), padding=True, truncation=True, return_tensors="pt")
+        )
         summary = F.normalize(self._clap.text_projection(clap.pooler_output), dim=-1)[:, None]
-        joined = self._projection(summary, states, torch.ones(1, 1, dtype=torch.long), tokens.attention_mask)
-        sequence, mask = joined.hidden_states, joined.attention_mask
+        joined = self._projection(summary, states, torch.ones(len(texts), 1, dtype=torch.long), tokens.attention_mask)
+        sequence, mask, past = [joined.hidden_states], joined.attention_mask, None
         for _ in range(LOA_LENGTH):
-            latest = self._gpt(inputs_embeds=sequence, attention_mask=mask, use_cache=False).last_hidden_state[:, -1:]
-            sequence, mask = torch.cat([sequence, latest], 1), F.pad(mask, (0, 1), value=1)
-        return Conditioning(sequence[:, -LOA_LENGTH:], states, tokens.attention_mask)
+            # The cache goes by position, since transformers is renaming it.
+            hidden, past = self._gpt(None, past, inputs_embeds=sequence[-1], attention_mask=mask, use_cache=True)[:2]
+            sequence.append(hidden[:, -1:])
+            mask = F.pad(mask, (0, 1), value=1)
+        return Conditioning(torch.cat(sequence[1:], 1), states, tokens.attention_mask)

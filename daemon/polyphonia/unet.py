@@ -95,7 +95,8 @@ class UNet(nn.Module):
             kept.data = kept.data.clone()
 
     def context(self, conditioning: Conditioning) -> Context:
-        return {layer: layer.fold(conditioning) for layer in self.modules() if isinstance(layer, CrossAttention)}
+        placed = Conditioning(*(part.to(self.device) for part in conditioning))
+        return {layer: layer.fold(placed) for layer in self.modules() if isinstance(layer, CrossAttention)}
 
     def arranged(self, guide: Guide, bands: int) -> Guide:
         """From time-major grids to the order of the queries here, for latents with so many bands."""

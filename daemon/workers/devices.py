@@ -3,6 +3,7 @@
 import torch
 
 from nexttake.bridge.errors import NexttakeError
+from nexttake.daemon.kernels.compilers import has_triton
 
 
 def _present() -> dict[str, list[str]]:
@@ -17,6 +18,9 @@ def chosen(setting: str, lane: str) -> list[torch.device]:
     if missing := [name for name in names if not present.get(name)]:
         raise NexttakeError(f"There is no device {missing[0]}; set NEXTTAKE_DEVICE to auto, then restart.", "failed")
     devices = [torch.device(device) for name in names for device in present[name]]
-    # The piano goes note by note and block by block, which suits a CPU; a session's saved state then opens anywhere.
-    cpu = [torch.device("cpu")]
-    return {"edit": devices, "piano": cpu if setting == "auto" else devices[:1], "live": cpu}[lane]
+    if lane == "edit":
+        return devices
+    if lane == "piano" and setting != "auto":
+        return devices[:1]
+    # The last card, since edits fill them from the first. Sessions keep to the CPU, so that their state opens anywhere.
+    return devices[-1:] if lane == "piano" and has_triton(devices[-1]) else [torch.device("cpu")]

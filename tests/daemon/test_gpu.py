@@ -86,18 +86,20 @@ def test_a_daemon_on_a_gpu_gives_the_cpus_takes(base_settings, daemon, prompt, s
     with own_daemon(base_settings, device=device) as gpu:
         for ours, theirs in zip(takes(gpu, Edit, **edit), takes(daemon, Edit, **edit), strict=True):
             assert decibels(read(ours.part)[0] - read(theirs.part)[0]) < decibels(read(theirs.part)[0]) - 15
-        ours, again, theirs = (takes(one, Continue, path=str(prompt), seconds=20) for one in (gpu, gpu, daemon))
+        ours, again, theirs = (takes(one, Continue, path=str(prompt), seconds=50) for one in (gpu, gpu, daemon))
         assert {worker["device"].partition(":")[0] for worker in workers_of(gpu, "piano")} == {device}
     for first, second, third in zip(*([read(t.path)[0] for t in some] for some in (ours, again, theirs)), strict=True):
         assert decibels(first - second) < decibels(first) - 80
         assert decibels(first) == pytest.approx(decibels(third), abs=3)  # one rounding can change a note
 
 
-def test_edits_use_every_gpu_and_the_piano_one_only_if_asked(monkeypatch):
+def test_edits_use_every_gpu_and_the_piano_one_that_has_triton(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
 
     def chosen(setting):
         return [[str(device) for device in devices.chosen(setting, lane)] for lane in ("edit", "piano", "live")]
 
-    assert chosen("auto") == [["cuda:0", "cuda:1", "cuda:2"], ["cpu"], ["cpu"]]
+    for has_triton, piano in [(True, "cuda:2"), (False, "cpu")]:
+        monkeypatch.setattr(devices, "has_triton", mock.Mock(return_value=has_triton))
+        assert chosen("auto") == [["cuda:0", "cuda:1", "cuda:2"], [piano], ["cpu"]]
     assert chosen("cuda:2,cuda:0") == [["cuda:2", "cuda:0"], ["cuda:2"], ["cpu"]]

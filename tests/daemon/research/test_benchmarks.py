@@ -57,7 +57,7 @@ def test_every_feature(bench, prompt):
     [
         ("peers", {"HEARD": 2, "PROMPT": 1, "TAKE": 1}, "times faster"),
         ("scale", {}, "MB"),
-        ("cluster", {"EDIT_SECONDS": 12, "EDIT_STEPS": 1, "SMALL_JOBS": 3}, "s"),
+        ("cluster", {"EDIT_SECONDS": 25, "EDIT_STEPS": 1, "SMALL_JOBS": 3}, "s"),
     ],
 )
 def test_the_slow_ones(bench, name, sizes, unit):

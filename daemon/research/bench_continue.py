@@ -13,7 +13,7 @@ from nexttake.bridge.settings import Settings
 from nexttake.daemon.audio.resample import resample
 from nexttake.daemon.pco_mamba.networks.performer import RATE
 from nexttake.daemon.research.prototype import Prototype
-from nexttake.daemon.research.rig import looped, own_daemon, peak_memory, ratio, spread, timed
+from nexttake.daemon.research.rig import looped, own_daemon, peak_memory, ratio, spread, timed, workers_of
 
 PROMPT_SECONDS, TAKE_SECONDS, LONG_SECONDS = 30, 60, 600
 TAKES = 5  # the first, and a batch
@@ -30,8 +30,7 @@ def report(settings: Settings, rounds: int, source: Path | None = None) -> Itera
 
         client.takes(job(TAKE_SECONDS))
         prototype, mono = Prototype(), resample(audio.mean(1), rate, RATE)
-        state = client.status()
-        assert state
+        device = workers_of(client, "piano")[0]["device"]
         yield f"{PROMPT_SECONDS} s prompt, {TAKE_SECONDS} s take; {torch.get_num_threads()} cores; median of {rounds}"
         ours, theirs = [], []
         for seed in range(rounds):
@@ -39,7 +38,7 @@ def report(settings: Settings, rounds: int, source: Path | None = None) -> Itera
             theirs.append(timed(partial(prototype.continued, mono, TAKE_SECONDS)))
             ours.append(timed(partial(client.takes, job(TAKE_SECONDS, seed))))
         yield f"{'prototype, computation alone, on cpu':<40}{spread(theirs)}"
-        yield f"{f'nexttake, through OSC, on {state.device}':<40}{spread(ours)}"
+        yield f"{f'nexttake, through OSC, on {device}':<40}{spread(ours)}"
         yield f"{'ratio':<40}{ratio(theirs, ours)}"
         many = job(TAKE_SECONDS).model_copy(update={"takes": TAKES})
         yield f"{f'{TAKES} takes':<40}{timed(partial(client.takes, many)):6.2f} s"

@@ -4,7 +4,6 @@ Time is counted in whole samples at the performer's rate. The times of `Notes` a
 """
 
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +11,9 @@ import numpy as np
 from nexttake.daemon import chance
 from nexttake.daemon.audio.arrays import Floats, Ints
 from nexttake.daemon.audio.notes import KEYS, LOWEST_KEY, NO_NOTES, NOTE, Notes, notes_of, shifted
-from nexttake.daemon.kernels.lanes import kernel
 from nexttake.daemon.pco_mamba.anchor import Anchor, Manner, recent
 from nexttake.daemon.pco_mamba.authors import Authors
+from nexttake.daemon.pco_mamba.drawing import draw, luck_of
 from nexttake.daemon.pco_mamba.kernels.composer import Cue, Ensemble, FusedComposer, Memory
 from nexttake.daemon.pco_mamba.kernels.trunk import MOST_ROWS
 from nexttake.daemon.pco_mamba.motifs import LENGTH, Motifs
@@ -31,7 +30,6 @@ FINGERS = 10
 SHORTEST_RING = 0.15  # seconds for which a note held at the cut is held on
 AIMS = ("density", "scale", "register")  # the steering that moves the anchor
 HANDED_OVER = 192  # notes that another composer reads when it takes over
-PAGE = 128
 NEVER = -(2**60)
 
 
@@ -66,26 +64,6 @@ class Reading(NamedTuple):
     mind: Mind
     held: Ints  # the notes whose end was not heard
     held_logits: list[Floats]  # and the scores of their lengths
-
-
-@kernel("i8(f8[::1], f8[::1], f8, f8, f8)")
-def draw(logits: Floats, bias: Floats, temperature: float, min_p: float, luck: float) -> int:
-    """The class in which `luck`, in [0, 1), falls. Those less likely than `min_p` of the best are left out."""
-    scores = np.empty(len(logits))
-    for i in range(len(logits)):  # heat loosens the composer, but not the rules
-        scores[i] = logits[i] / temperature + bias[i] / min(temperature, 1)
-    best, total = scores.max(), 0.0
-    for i in range(len(scores)):
-        odds = np.exp(scores[i] - best)
-        scores[i] = total = total + odds * (odds >= min_p)
-    return int(np.searchsorted(scores, luck * total, "right"))
-
-
-@lru_cache(64)
-def _luck(seed: int, page: int) -> Floats:
-    """For PAGE notes, by field: seeding a generator for each would take a tenth of a note's time."""
-    size = PAGE * len(MIN_P)
-    return chance.uniform(seed, chance.Purpose.NOTES, page * size, size).reshape(PAGE, -1)
 
 
 def last_chord(manner: Manner, start: int, stop: int, velocity: int) -> Notes:
@@ -224,7 +202,7 @@ class Composing:
         steering, anchor = mind.steering, mind.anchor
         if anchor.manner.step and not (steering.bpm or steering.ending):
             steering = steering.on_grid(anchor.manner.step, float(mind.heard["onset"][-1]) - anchor.manner.late)
-        luck = _luck(mind.seed, mind.draws // PAGE)[mind.draws % PAGE]
+        luck = luck_of(mind.seed, mind.draws)
         note: list[int] = []
         cue = mind.cue
         assert cue

@@ -24,3 +24,10 @@ def chosen(setting: str, lane: str) -> list[torch.device]:
         return devices[:1]
     # The last card, since edits fill them from the first. Sessions keep to the CPU, so that their state opens anywhere.
     return devices[-1:] if lane == "piano" and has_triton(devices[-1]) else [torch.device("cpu")]
+
+
+def adopt(device: torch.device) -> torch.device:
+    """As this process's own: whatever names no card would otherwise take memory on the first."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    return device

@@ -59,9 +59,8 @@ class PianoJobs:
                 report(listened + (1 - listened) * (batch.start + done * len(batch)) / request.takes, "playing")
 
             streams = {index: self._engine.begin(prompt, request.seed + index) for index in batch}
-            yield from (
-                take for take, _, _ in draft_takes(self._engine, streams, request.seconds, timeline, work, watch)
-            )
+            for take, _, _ in draft_takes(self._engine, streams, request.seconds, timeline, work, watch):
+                yield take
             first = batch.stop
 
     def _prompt(self, request: Continue, report: Report) -> tuple[Prompt, int, float]:

@@ -47,9 +47,8 @@ def draft_takes(
             file.write(wav.header(frames, sound.channels, sound.rate, timeline, work.record(stream.mind.seed)))
         for start in range(0, frames, size):
             watch(start / frames)
-            for i, (audio, notes, stream) in enumerate(
-                engine.advance_each(now, [min(size, frames - start)] * len(now))
-            ):
+            blocks = engine.advance_each(now, [min(size, frames - start)] * len(now))
+            for i, (audio, notes, stream) in enumerate(blocks):
                 files[i].write(wav.samples(audio))
                 played[i].append(notes)
                 now[i] = stream

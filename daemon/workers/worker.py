@@ -67,11 +67,11 @@ def serve(lane: str, number: int, settings: Settings, pipe: Connection, **parts:
     with suppress(EOFError, ConnectionError, SystemExit):  # the daemon has gone, or is going
         try:
             gc.disable()  # a fifth of the loading time goes to looking for garbage among torch's objects
-            from nexttake.daemon.workers.devices import chosen
+            from nexttake.daemon.workers.devices import adopt, chosen
 
             devices = chosen(settings.device, lane)
             pipe.send(messages.Devices(str(devices[number]), len(devices), str(chosen(settings.device, "edit")[0])))
-            runner = pkgutil.resolve_name(RUNNERS[lane])(devices[number], settings, **parts)
+            runner = pkgutil.resolve_name(RUNNERS[lane])(adopt(devices[number]), settings, **parts)
         except Exception as error:
             pipe.send(messages.Unusable(explained(error, "", pipe.send)))
             return

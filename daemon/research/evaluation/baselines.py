@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from nexttake.daemon.polyphonia.attention import Conditioning, Pass
+from nexttake.daemon.polyphonia.attention import Conditioning, Context, Pass
 from nexttake.daemon.polyphonia.sampler import Step, moved
 from nexttake.daemon.polyphonia.unet import UNet
 
@@ -14,11 +14,16 @@ SOURCE_GUIDANCE = 3.0
 Predictor = Callable[[Tensor, Step], Tensor]
 
 
+def _noise(unet: UNet, context: Context, z: Tensor, timestep: Tensor) -> Tensor:
+    noise: Tensor = unet(z, timestep, Pass(context))
+    return noise
+
+
 def guided(unet: UNet, rows: Conditioning, guidance: float) -> Predictor:
-    run = Pass(unet.context(rows))
+    context = unet.context(rows)
 
     def predict(z: Tensor, step: Step) -> Tensor:
-        negative, positive = unet(z, z.new_full((1,), step.timestep), run).chunk(2)
+        negative, positive = unet.graphs(_noise, unet, context, z, z.new_full((1,), step.timestep)).chunk(2)
         return torch.lerp(negative, positive, guidance)
 
     return predict

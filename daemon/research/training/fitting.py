@@ -20,6 +20,7 @@ from nexttake.daemon.pco_mamba.networks import file_name
 from nexttake.daemon.pco_mamba.networks.ssm import ComplexMamba, State
 from nexttake.daemon.polyphonia.layers import fastest_dtype
 from nexttake.daemon.whole import write_whole
+from nexttake.daemon.workers.devices import adopt
 
 WARM_UP, COOLING = 100, 0.7  # steps; the share of the run over which the rate falls to zero
 CHECKS, SAVING = 8, 30  # held-out checks in a run; seconds between checkpoints
@@ -77,9 +78,7 @@ def carried(states: list[State], kept: Tensor) -> list[State]:
 @contextmanager
 def on_devices(devices: list[torch.device]) -> Iterator[None]:
     """Under torchrun, each process takes its own."""
-    device = devices[int(os.environ.get("LOCAL_RANK", 0)) % len(devices)]
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
+    device = adopt(devices[int(os.environ.get("LOCAL_RANK", 0)) % len(devices)])
     if device.type != "cpu":
         torch.set_default_device(device)
     if "WORLD_SIZE" in os.environ:

@@ -10,7 +10,6 @@ from nexttake.daemon import chance
 from nexttake.daemon.audio.arrays import Floats, padded
 from nexttake.daemon.audio.notes import KEYS, LOWEST_KEY, Notes, notes_of
 from nexttake.daemon.audio.resample import Resampler
-from nexttake.daemon.kernels.graphs import Graphs
 from nexttake.daemon.kernels.lanes import kernel
 from nexttake.daemon.pco_mamba.networks import listener
 from nexttake.daemon.pco_mamba.networks.listener import CONTEXT, DELAY, HOP, WINDOW, Listener
@@ -70,7 +69,6 @@ class Transcript(NamedTuple):
 class Ear:
     def __init__(self, model: Listener) -> None:
         self._model, self._device = model, model.key.device
-        self._graphs = Graphs(self._device)
 
     def start(self, rate: int, cents: float) -> Hearing:
         return Hearing(
@@ -116,8 +114,7 @@ class Ear:
         count = (len(audio) - FIRST_FRAME) // HOP + 1
         if count < 1:
             return hearing._replace(context=audio)
-        placed = torch.from_numpy(audio[: FIRST_FRAME + (count - 1) * HOP])[None].to(self._device)
-        heard, states = self._graphs(self._model, placed, hearing.bank, hearing.states)
+        heard, states = self._model(torch.from_numpy(audio)[None].to(self._device), hearing.bank, hearing.states)
         outputs = torch.stack([heard.onset[0].sigmoid(), heard.sounding[0].sigmoid(), heard.velocity[0]], 1)
         early = min(max(-hearing.frames, 0), count)
         hearing = hearing._replace(

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from nexttake.daemon import chance
 from nexttake.daemon.audio.arrays import Floats
-from nexttake.daemon.kernels.graphs import Graphs
 from nexttake.daemon.pco_mamba.networks import performer
 from nexttake.daemon.pco_mamba.networks.performer import BANDS, HISS, HOP, WINDOW, Performer, Voicing
 from nexttake.daemon.pco_mamba.networks.ssm import State
@@ -65,7 +64,6 @@ def without_flow(tone: Tone) -> Tone:
 class Performing:
     def __init__(self, model: Performer, steps: int = STEPS, recollects: bool = True) -> None:
         self._model, self._device, self._steps, self._recollects = model, model.band.device, steps, recollects
-        self._graphs = Graphs(self._device)
         causal = performer.minimum_phase(performer.band_weights().T).to(self._device)
         self._magnitude, self._phase = causal.real.contiguous(), causal.imag.contiguous()
 
@@ -125,7 +123,5 @@ class Performing:
         """frame x band gains in nepers."""
         assert tone.voicing
         start = torch.zeros_like(levels)[None]
-        gains, states = self._graphs(
-            self._model.transfer, start, levels[None], tone.voicing, tone.retrieved, hands.states
-        )
+        gains, states = self._model.transfer(start, levels[None], tone.voicing, tone.retrieved, hands.states)
         return gains[0] + (recalled(tone.recollection, power, levels, gains[0]) if tone.recollection else 0), states

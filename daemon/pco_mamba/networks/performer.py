@@ -110,7 +110,7 @@ class Performer(nn.Module):
         self, z: Tensor, time: Tensor, prior: Tensor, voicing: Voicing, retrieved: Tensor, states: list[State]
     ) -> tuple[Tensor, list[State]]:
         """dz/dt (Eq. 9). `retrieved`, b QUERY, is the library's aggregated embedding; it enters by FiLM (Eq. 8)."""
-        angles = time[:, None] * 2 ** torch.arange(4, device=z.device) * torch.pi / 2
+        angles = time[:, None] * torch.tensor([1.0, 2, 4, 8], device=z.device) * torch.pi / 2
         film = self.film(torch.cat([retrieved, angles.sin(), angles.cos()], -1))[:, None, None].chunk(4, -1)
         x = self.flow_in(features(prior, z, voicing.equaliser))
         x, carried = x + (self.band + voicing.summary[:, None]).to(x.dtype), []

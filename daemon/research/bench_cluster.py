@@ -17,7 +17,7 @@ from nexttake.bridge.client import Client, new_id
 from nexttake.bridge.protocol import Continue, Edit
 from nexttake.bridge.settings import Settings
 from nexttake.daemon import DEMO_PHRASE
-from nexttake.daemon.research.rig import own_daemon, timed, workers_of
+from nexttake.daemon.research.rig import looped, own_daemon, timed, workers_of
 
 EDIT_SECONDS, EDIT_STEPS, SMALL_JOBS = 70, 8, 30
 TOKEN = secrets.token_hex()  # Ray reads it once in a process
@@ -50,8 +50,7 @@ def _small_job(client: Client) -> float:
 
 def _edit(client: Client, seed: int) -> float:
     """Of audio that differs each time, so that no inversion is found in the cache."""
-    phrase, rate = soundfile.read(DEMO_PHRASE)
-    audio = np.resize(phrase, (EDIT_SECONDS * rate, 2))
+    audio, rate = looped(None, EDIT_SECONDS)
     soundfile.write(
         mix := client.settings.home / "mix.wav", audio + np.random.default_rng().normal(0, 1e-3, audio.shape), rate
     )

@@ -1,5 +1,6 @@
 """The composer's SSM layers on a CPU. One note reads all their weights, so takes that step together share that."""
 
+from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 import torch
@@ -52,9 +53,9 @@ def _step(x: Floats, rows: Ints, weights: Weights, conv: Floats, hidden: Floats)
         add_projected(x, x, mixed, layer)
 
 
-def stacked(states: list[Layers]) -> Layers:
-    """A copy, made through torch, which aligns it."""
-    return Layers(*(torch.stack(list(map(torch.from_numpy, part))).numpy() for part in zip(*states, strict=True)))
+def _stacked(groups: Iterable[Iterable[Floats]]) -> list[Floats]:
+    """Their first arrays as one, then their second, and so on: copies made through torch, which aligns them."""
+    return [torch.stack(list(map(torch.from_numpy, part))).numpy() for part in zip(*groups, strict=True)]
 
 
 class FusedBatch(NamedTuple):
@@ -70,17 +71,16 @@ class FusedBatch(NamedTuple):
 
 class Trunk:
     def __init__(self, layers: list[ComplexMamba]) -> None:
-        parts = zip(*(packed(layer, small=True) for layer in layers), strict=True)
-        a, b, c, d, e, f = (torch.stack(list(map(torch.from_numpy, part))).numpy() for part in parts)
+        a, b, c, d, e, f = _stacked(packed(layer, small=True) for layer in layers)
         self.weights: Weights = a, b, c, d, e, f
         self.blank = Layers(*(part.numpy() for part in layers[0].initial_state(len(layers))))
 
     def read(self, x: Floats, state: Layers) -> Layers:
         """Changes x, notes x dim, in place, and returns the state after them."""
-        (after,) = FusedBatch(self.weights, stacked([state])).states()
+        after = Layers(*(part[0] for part in _stacked([state])))
         _read(x, self.weights, *after)
         return after
 
     def batch(self, states: list[Layers]) -> Batch:
         """Of up to MOST_ROWS, which it leaves as they are. A row's results do not depend on the others."""
-        return FusedBatch(self.weights, stacked(states))
+        return FusedBatch(self.weights, Layers(*_stacked(states)))

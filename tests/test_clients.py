@@ -100,5 +100,5 @@ def test_watch_makes_one_take_of_each_finished_bounce(daemon, prompt):
             finally:
                 watcher.kill()
             assert (watcher.stdout.read(), watcher.stderr.read().count("Bounce it again")) == ("", 1)
-    assert len(list(folder.glob("*take*"))) == 2
+    assert len(list(folder.glob("prompt-take*"))) == 2
     assert wav.time_reference(folder / "prompt-take-1.wav") == 4 * RATE

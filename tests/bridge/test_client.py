@@ -33,4 +33,4 @@ def test_a_lost_datagram_loses_nothing(daemon, prompt, lost, options):
         takes = client.takes(Continue(id=new_id(), path=str(prompt), seconds=0.5, **options))
     assert any(seen)
     assert [take.index for take in takes] == list(range(count))
-    assert len(list(prompt.parent.glob("*take*.wav"))) == count
+    assert len(list(prompt.parent.glob("prompt-take*.wav"))) == count

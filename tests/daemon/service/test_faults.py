@@ -226,7 +226,7 @@ def test_a_full_disk(daemon, osc, prompt):
         assert "Cannot write" in osc.ask("continue", new_id(), prompt, 1)[-1][3]
         osc.send("job", job)
         assert osc.until("progress")[-1][3] == "disk full"
-        assert not list(prompt.parent.glob("*take-1*"))  # what the journal does not know has no name yet
+        assert not list(prompt.parent.glob("prompt-take*"))  # what the journal does not know has no name yet
     assert [reply[0] for reply in osc.until("done", "error")] == ["take", "done"]
     assert len(list(prompt.parent.iterdir())) == 4
 

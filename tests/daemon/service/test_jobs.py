@@ -73,7 +73,7 @@ def test_a_repeat_makes_no_second_job(osc, daemon, connect, prompt):
     job = new_id()
     first = osc.ask("continue", job, prompt, 1)
     assert osc.ask("continue", job, prompt, "1.0") == connect(daemon).ask("job", job) == first
-    assert len(list(prompt.parent.glob("*take*"))) == 2
+    assert len(list(prompt.parent.glob("prompt-take*"))) == 2
     assert "another request" in osc.ask("continue", job, prompt, 2)[0][3]
     assert osc.ask("job", "never sent")[0][:3] == ["error", "never sent", "unknown"]
 

@@ -92,7 +92,7 @@ def test_other_machines(base_settings, prompt, tmp_path):
                 stranger.receive()
         assert client.status().pid
         client.stop()
-        kept = [take[3], *allowed.glob("*take*"), client.settings.log, client.settings.journal]
+        kept = [take[3], *allowed.glob("prompt-take*"), client.settings.log, client.settings.journal]
         assert not any(TOKEN.encode() in Path(path).read_bytes() for path in kept)
 
 

@@ -21,6 +21,7 @@ from nexttake.daemon.audio.arrays import rms
 
 LONG = bool(os.environ.get("LONG"))
 only_long = pytest.mark.skipif(not LONG, reason="set LONG=1")
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="limits a process's files")
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 CLIPS = sorted((SHARED / "audio/piano").glob("*.ogg"))

@@ -11,7 +11,7 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save
 
 from nexttake.bridge import VERSION
 from nexttake.daemon.audio.arrays import Floats, rms
@@ -21,6 +21,7 @@ from nexttake.daemon.pco_mamba.hearing import Ear
 from nexttake.daemon.pco_mamba.networks.performer import RATE
 from nexttake.daemon.pco_mamba.shelf import DEFAULT_PIANO, cached, check_piano, folders, samples
 from nexttake.daemon.pco_mamba.voices import Piano, dry
+from nexttake.daemon.whole import write_whole
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -97,5 +98,6 @@ class Library:
                 if np.array_equal(arrays.pop("stamp"), stamp):
                     return arrays
             arrays = {key: np.ascontiguousarray(value) for key, value in make().items()}  # safetensors ignores strides
-            save_file({**arrays, "stamp": stamp}, path)
+            with suppress(OSError):  # a full cache costs only time
+                write_whole(path, save({**arrays, "stamp": stamp}))
         return arrays

@@ -1,5 +1,6 @@
 """Reads sampled pianos as their makers ship them, and stores them as the library wants them."""
 
+import io
 import re
 import shutil
 import tempfile
@@ -18,6 +19,7 @@ from nexttake.daemon.audio.notes import KEYS, LOWEST_KEY
 from nexttake.daemon.audio.region import open_region
 from nexttake.daemon.audio.resample import resample
 from nexttake.daemon.pco_mamba import shelf
+from nexttake.daemon.whole import write_whole
 
 RATE, SECONDS, MOST_LAYERS, FEWEST_KEYS = 44_100, 6, 5, 4
 SUFFIXES = {".wav", ".flac", ".ogg", ".aif", ".aiff", ".mp3"}
@@ -100,9 +102,8 @@ def _convert(sample: Sample, folder: Path) -> None:
     if peak := np.abs(mono).max():
         start = max(int((np.abs(mono) > 0.05 * peak).argmax()) - region.rate // 500, 0)  # notes must start on time
         mono = resample(mono[start : start + SECONDS * region.rate] * 0.7 / peak, region.rate, RATE)
-        soundfile.write(
-            folder / f"{sample.pitch}_{sample.velocity}.flac", padded(mono, after=max(RATE // 4 - len(mono), 0)), RATE
-        )
+        soundfile.write(data := io.BytesIO(), padded(mono, after=max(RATE // 4 - len(mono), 0)), RATE, format="FLAC")
+        write_whole(folder / f"{sample.pitch}_{sample.velocity}.flac", data.getvalue())  # libsndfile names no cause
 
 
 def add(source: Path, name: str, own: Path) -> list[str]:

@@ -1,6 +1,8 @@
 import shutil
 
 import numpy as np
+import psutil
+import pytest
 import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,7 +14,7 @@ from nexttake.daemon.audio.resample import resample
 from nexttake.daemon.pco_mamba import room, sample_sets, shelf, voices
 from nexttake.daemon.pco_mamba.library import Library
 from nexttake.daemon.pco_mamba.steering import Steering
-from support import PHRASE, RATE, SHARED, needs_shared, read, run, tune
+from support import PHRASE, RATE, SHARED, needs_shared, no_room, on_linux, read, run, tune
 
 SFZ = """// a piano
 #define $LOUD 100
@@ -69,6 +71,24 @@ def test_add_use_and_remove_an_nsynth_folder(daemon, tmp_path, prompt):
         2,
     ]
     assert not list(daemon.settings.cache.rglob("nsynth*.safetensors"))
+
+
+@on_linux
+def test_a_full_disk_is_named_and_adds_no_piano(tmp_path):
+    for pitch in range(36, 96, 12):
+        soundfile.write(tmp_path / f"{pitch}_80.wav", tune(0.45, transposed=pitch - 69), RATE)
+    with no_room(psutil.Process(), 1000), pytest.raises(OSError, match="too large"):
+        sample_sets.add(tmp_path, "mine", tmp_path / "own")
+    assert not any((tmp_path / "own").iterdir())
+
+
+@on_linux
+def test_a_full_cache_costs_only_time(engine, tmp_path):
+    expected = engine.library.index("tonejs")["entries"]
+    with no_room(psutil.Process(), 1000):
+        found = Library(engine.ear, engine.stamps[0], tmp_path).index("tonejs")["entries"]
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert {path.suffix for path in tmp_path.iterdir()} <= {".lock"}
 
 
 def test_the_built_in_phrase_retrieves_its_piano(engine):

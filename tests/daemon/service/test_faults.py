@@ -4,7 +4,6 @@ import itertools
 import os
 import random
 import shutil
-import sys
 import time
 from collections import Counter
 from contextlib import closing, suppress
@@ -38,9 +37,7 @@ from nexttake.daemon.service.journal import Journal
 from nexttake.daemon.service.ledger import Ledger
 from nexttake.daemon.sessions.store import Store
 from nexttake.daemon.workers.work import FILE_KEYS
-from support import LONG, RATE, eventually, gone, mix_and_stem, no_room, read, submit
-
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="limits another process's files")
+from support import LONG, RATE, eventually, gone, mix_and_stem, no_room, on_linux, read, submit
 
 
 def mixed_jobs(count, prompt, song, out):

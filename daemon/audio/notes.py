@@ -30,14 +30,29 @@ class NoteLog:
     def __init__(self, notes: Notes = NO_NOTES) -> None:
         self._buffer = bytearray(notes.tobytes())
 
+    @classmethod
+    def of_bytes(cls, data: bytes) -> "NoteLog":
+        """They may be cut short anywhere."""
+        return cls(np.frombuffer(data, NOTE, len(data) // NOTE.itemsize))
+
     def add(self, notes: Notes) -> None:
         self._buffer += notes.tobytes()
 
+    def release(self, now: float) -> None:
+        """Ends the notes so far. The log only ever grows, so this is a row too, with no velocity."""
+        self.add(notes_of(now, 0, 0, 0))
+
+    def since(self, byte: int) -> bytes:
+        return bytes(self._buffer[byte:])
+
     def all(self) -> Notes:
-        return np.frombuffer(self._buffer, NOTE).copy()
+        rows = np.frombuffer(self._buffer, NOTE)
+        is_note = rows["velocity"] > 0
+        ends = np.minimum.accumulate(np.where(is_note, np.inf, rows["onset"])[::-1])[::-1]
+        return ended_by(rows[is_note], ends[is_note])
 
 
-def ended_by(notes: Notes, end: float) -> Notes:
+def ended_by(notes: Notes, end: float | NDArray[np.float64]) -> Notes:
     """With every note released at `end` or earlier."""
     cut = notes.copy()
     cut["length"] = np.minimum(cut["length"], end - cut["onset"])

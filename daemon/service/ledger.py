@@ -19,7 +19,7 @@ from pathlib import Path
 from nexttake.bridge.errors import NexttakeError, from_os
 from nexttake.bridge.protocol import Accepted, Done, Error, Job, Play, Progress, Reply, Take
 from nexttake.bridge.settings import Settings, private
-from nexttake.daemon.audio import destination
+from nexttake.daemon.audio import destination, recorder
 from nexttake.daemon.audio.destination import Destination
 from nexttake.daemon.service.journal import Journal
 from nexttake.daemon.whole import write_whole
@@ -208,11 +208,11 @@ class Ledger:
             return take
 
     def _salvage(self, job: Unfinished, cause: str) -> None:
-        """A loudspeaker must not start again by itself. The draft of a `play` is a whole WAV file at every moment."""
-        job_id, drafts = job.request.id, job.destination.drafts() if job.destination else []
-        files = {"midi" if path.stem.endswith(".mid") else "path": str(path) for path in drafts if path.stat().st_size}
-        if "path" in files and not job.takes and not any(reply.id == job_id for reply in self._unwritten):
-            self.tell(Take.model_validate({"id": job_id, "index": 0} | files))
+        """A loudspeaker must not start again by itself, so the job ends with what it has played."""
+        job_id = job.request.id
+        has_take = job.takes or any(reply.id == job_id for reply in self._unwritten)
+        if not has_take and job.destination and (files := recorder.salvaged(job.destination)):
+            self.tell(Take.model_validate({"id": job_id, "index": 0} | {key: str(path) for key, path in files.items()}))
         self.tell(Error(id=job_id, code="failed", message=f"{cause} while the session played; play it again."))
 
     def _folder(self, job_id: str) -> Path:

@@ -3,14 +3,13 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import IO
 
 import numpy as np
 
 from nexttake.bridge.protocol import Control, Gesture, Note, Progress, TakeOver
-from nexttake.daemon.audio import wav
 from nexttake.daemon.audio.arrays import Floats, excerpt
-from nexttake.daemon.audio.notes import NoteLog, Notes, ended_by
+from nexttake.daemon.audio.notes import NoteLog, Notes
+from nexttake.daemon.audio.recorder import Recorder
 from nexttake.daemon.audio.resample import Resampler, resample
 from nexttake.daemon.audio.speaker import Speaker
 from nexttake.daemon.pco_mamba.live import BLOCK, DELAY, Instrument, Strings
@@ -51,14 +50,13 @@ class Player:
             self._awaited = ""
 
     def release(self, ports: Ports) -> None:
-        now = self._strings.position / RATE
+        self.played.release(self._strings.position / RATE)
         self._strings.release()
         ports.release()
-        self.played = NoteLog(ended_by(self.played.all(), now))
 
-    def fill(self, speaker: Speaker, ports: Ports, file: IO[bytes]) -> int:
-        """Top the buffer up. Returns the frames added to the take."""
-        frames, now = 0, speaker.played / speaker.rate
+    def fill(self, speaker: Speaker, ports: Ports, recorder: Recorder) -> None:
+        """Top the buffer up."""
+        now = speaker.played / speaker.rate
         self._change_instrument()
         speaker.check()
         while speaker.buffered < AHEAD:
@@ -74,10 +72,9 @@ class Player:
             speaker.write(out)
             if speaker.rate != self.sound.rate:
                 out, self._to_take = self._to_take.feed(audio)
-            frames += file.write(wav.samples(out)) // (4 * self.sound.channels)
+            recorder.write(out)
         speaker.is_flowing = True
         ports.send_until(now - DELAY / RATE)
-        return frames
 
     def progress(self, job: str, speaker: Speaker) -> Progress:
         return Progress(

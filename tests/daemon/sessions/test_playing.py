@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 import tracemalloc
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
@@ -22,6 +23,7 @@ from nexttake.bridge.protocol import Control, Play
 from nexttake.daemon.audio import midi
 from nexttake.daemon.audio.arrays import rms
 from nexttake.daemon.audio.notes import NO_NOTES, notes_of
+from nexttake.daemon.audio.recorder import Recorder
 from nexttake.daemon.audio.speaker import Speaker
 from nexttake.daemon.pco_mamba import live, room, sound
 from nexttake.daemon.pco_mamba.steering import Steering
@@ -32,7 +34,7 @@ from nexttake.daemon.sessions.player import Player
 from nexttake.daemon.sessions.ports import Ports
 from nexttake.daemon.sessions.session import Session
 from nexttake.daemon.sessions.store import Store
-from support import LONG, PHRASE, RATE, decibels, eventually, no_room, play, read
+from support import LONG, PHRASE, RATE, decibels, eventually, no_room, on_linux, play, read
 
 
 def needs(program):
@@ -104,22 +106,31 @@ def test_playing_leaves_a_take_and_the_session_goes_on(jack, connect, prompt):
     assert set(notes["pitch"][notes["onset"] > 1] % 12) <= {6, 8, 10, 11, 1, 3, 5}
     assert len(sent) > 20
     assert dict(sent) == dict.fromkeys(dict(sent), 0)  # none hangs
+    assert not list(Path(take[3]).parent.glob(".*"))
     assert osc.ask(f"{name}/next", new_id(), 1)[-1][0] == "done"
 
 
+@on_linux
 @pytest.mark.parametrize("blow", ["kill", "full disk"])
 def test_what_was_played_outlasts_its_worker_and_its_disk(jack, connect, prompt, blow):
-    osc = connect(jack)
-    start(osc, prompt)
-    worker = worker_of(jack, "live")
-    time.sleep(1)
+    (folder := prompt.parent / "takes").mkdir()
+    start(osc := connect(jack), prompt, "notes", 1, "out", folder)
+    worker, struck = worker_of(jack, "live"), []
+    while len(struck) < 6:
+        reply = osc.receive()
+        struck += [reply[1]] if reply[0].endswith("/note") and reply[2] else []
+    for _ in range(2):  # the drafts are brought up to date before each report
+        until_stage(osc, "playing")
     with no_room(worker, 600_000):
         if blow == "kill":
             worker.kill()
         *_, take, error = osc.until("done", "error")
     assert (take[0], error[2]) == ("take", "failed")
-    assert len(audio := read(take[3])[0]) > 0.7 * RATE
+    (audio, _), (notes, seconds) = read(take[3]), midi.read_region(Path(take[5]), 0, None)
+    assert seconds == pytest.approx(len(audio) / RATE, abs=0.001)
+    assert Counter(struck) <= Counter(notes["pitch"].tolist())
     assert decibels(audio) == pytest.approx(decibels(PHRASE), abs=8)
+    assert set(folder.iterdir()) == {Path(take[3]), Path(take[5])}
 
 
 def test_a_flood_leaves_the_daemon_answering_and_the_session_playing(jack, connect, prompt):
@@ -167,10 +178,11 @@ def test_playing_keeps_no_array_for_each_block(engine):
     """Their bytes would be few, but they would pin the heap: megabytes a minute."""
     player = Player(Session(engine, Store(Path(__file__).with_name("format-1")), "étude"), None, None)
     speaker, ports = Speaker(RATE, 2), Ports(ExitStack(), Play(id="a", session="étude"), None, None)
+    recorder = Recorder(io.BytesIO(), io.BytesIO(), player.sound.channels, RATE, 0, "")
     player.duet.take_over()
     tracemalloc.start()
     for _ in range(500):
-        player.fill(speaker, ports, io.BytesIO())
+        player.fill(speaker, ports, recorder)
         speaker.callback(np.empty((2000, 2), "f4"), 2000, None, SimpleNamespace(output_underflow=False))
     arrays = tracemalloc.take_snapshot().filter_traces([tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)])
     tracemalloc.stop()

@@ -1,8 +1,10 @@
-"""Whether Triton's kernels can run."""
+"""Where kernels can run."""
 
 from functools import cache
 
 import torch
+
+CPU = torch.device("cpu")
 
 
 @cache

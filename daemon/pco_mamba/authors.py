@@ -5,8 +5,9 @@ from pathlib import Path
 
 import torch
 
+from nexttake.daemon.kernels.compilers import CPU
 from nexttake.daemon.pco_mamba import shelf
-from nexttake.daemon.pco_mamba.kernels.composer import CPU, FusedComposer
+from nexttake.daemon.pco_mamba.kernels.composer import FusedComposer
 from nexttake.daemon.pco_mamba.networks import trained, weights_file
 from nexttake.daemon.pco_mamba.networks.composer import Composer
 

@@ -8,13 +8,13 @@ import torch
 
 from nexttake.daemon import chance
 from nexttake.daemon.audio.arrays import Floats, rms
+from nexttake.daemon.kernels.compilers import CPU
 from nexttake.daemon.pco_mamba.networks.performer import RATE
 
 SMALL_ROOM = np.array([math.log(0.8), -0.9])
 LIMITS = (-1.5, -1.8), (1.0, 0.6)  # the rooms that the networks were trained in
 PRE_DELAY, DULLING = 0.012, 3000  # seconds; the hertz above which the room dies away twice as fast
 LONGEST = 2.0
-CPU = torch.device("cpu")
 
 
 @lru_cache(2)

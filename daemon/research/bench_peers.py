@@ -7,7 +7,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import soundfile
 import torch
 from transformers import MusicgenDecoderConfig, MusicgenForCausalLM
@@ -15,12 +14,10 @@ from transformers import MusicgenDecoderConfig, MusicgenForCausalLM
 from nexttake.bridge.client import new_id
 from nexttake.bridge.protocol import Continue, Transcribe
 from nexttake.bridge.settings import Settings
-from nexttake.daemon import DEMO_PHRASE
 from nexttake.daemon.audio.arrays import Floats
-from nexttake.daemon.audio.region import open_region
 from nexttake.daemon.audio.resample import resample
 from nexttake.daemon.polyphonia.layers import fastest_dtype
-from nexttake.daemon.research.rig import own_daemon, ratio, spread, timed
+from nexttake.daemon.research.rig import looped, own_daemon, ratio, spread, timed
 
 RATE, HEARD = 44_100, 30
 PROMPT, TAKE, FRAME_RATE, CODEBOOKS = 10, 5, 50, 4  # MusicGen holds 30 s in all
@@ -50,8 +47,7 @@ def _transkun(audio: Floats) -> Callable[[], object]:
 
 
 def report(settings: Settings, rounds: int, source: Path | None = None) -> Iterator[str]:
-    with open_region(source or DEMO_PHRASE, 0, HEARD, lambda: None, may_end_early=True) as region:
-        audio = np.resize(resample(region[:], region.rate, RATE), (HEARD * RATE, region.shape[1]))
+    audio = resample(*looped(source, HEARD), RATE)
     with own_daemon(settings) as client, torch.no_grad():
         soundfile.write(path := client.settings.home / "prompt.wav", audio, RATE)
         ours: Any = partial(Continue, path=str(path), end=PROMPT, seconds=TAKE), partial(Transcribe, path=str(path))

@@ -15,13 +15,13 @@ from nexttake.bridge.settings import Settings
 from nexttake.daemon import DEMO_PHRASE
 from nexttake.daemon.audio import midi
 from nexttake.daemon.audio.notes import notes_of
-from nexttake.daemon.research.rig import own_daemon, peak_memory, timed
+from nexttake.daemon.research.rig import looped, own_daemon, peak_memory, timed
 
 
 def _jobs(folder: Path, scale: int) -> dict[str, Job]:
     phrase, rate = soundfile.read(DEMO_PHRASE, dtype="float32")
     seconds, count, channels = 120 * scale, 2000 * scale, 2 * scale
-    soundfile.write(long := folder / "long.wav", np.resize(phrase, (seconds * rate, 2)), rate)
+    soundfile.write(long := folder / "long.wav", *looped(None, seconds))
     soundfile.write(wide := folder / "wide.wav", np.tile(phrase, scale), rate)
     step = np.arange(count)
     (notes := folder / "notes.mid").write_bytes(

@@ -36,7 +36,7 @@ class Sessions:
             with sending, suppress(OSError):  # the daemon has gone, but a take must still be saved
                 pipe.send(message)
 
-        shared = Shared(self._engine, self._store, send, set(), threading.Event(), Turns(self._engine))
+        shared = Shared(self._engine, self._store, send, set(), threading.Event(), Turns(self._engine, send))
         for order in orders(pipe):
             if isinstance(order, CancelJob):
                 shared.cancels.add(order.id)

@@ -2,10 +2,11 @@
 
 import threading
 from collections import deque
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from nexttake.daemon.pco_mamba.engine import Advanced, Engine, Stream
+from nexttake.daemon.workers.reporting import explained
 
 
 @dataclass
@@ -18,8 +19,8 @@ class Ticket:
 class Turns:
     """A lock that is granted in the order asked. A stretch gives way before each block, however long it is."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine, self.block = engine, engine.block
+    def __init__(self, engine: Engine, send: Callable[[object], None]) -> None:
+        self._engine, self._send, self.block = engine, send, engine.block
         self._changed, self._line = threading.Condition(), deque[int]()
         self._tickets: list[Ticket] = []
 
@@ -40,8 +41,10 @@ class Turns:
         self.__enter__()
         if not all(ticket.result for ticket in own):
             batch, self._tickets = self._tickets, []
-            with suppress(Exception):  # each then tries alone, so that a fault ends only its own session's job
+            try:
                 results = self._engine.advance_each([t.stream for t in batch], [t.frames for t in batch])
                 for ticket, result in zip(batch, results, strict=True):
                     ticket.result = result
+            except Exception as fault:  # each then tries alone, so that a fault ends only its own session's job
+                explained(fault, "", self._send)
         return [ticket.result or self._engine.advance(ticket.stream, ticket.frames) for ticket in own]

@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from nexttake.daemon.audio.arrays import Floats, Ints
 from nexttake.daemon.kernels import lanes
-from nexttake.daemon.kernels.compilers import has_triton
+from nexttake.daemon.kernels.compilers import CPU, has_triton
 from nexttake.daemon.kernels.lanes import WIDTH, kernel, load, scratch, silu, store
 from nexttake.daemon.kernels.matmul import SMALL, aligned, multiply, panels, widened
 from nexttake.daemon.pco_mamba.kernels.mixer import normalise
@@ -19,7 +19,6 @@ from nexttake.daemon.pco_mamba.kernels.trunk import Layers, Trunk
 from nexttake.daemon.pco_mamba.motifs import Motifs, follow
 from nexttake.daemon.pco_mamba.networks.composer import GAIN, LOUDEST_VOTE, REACH, Composer, Head, Recall
 
-CPU = torch.device("cpu")
 HEAD = f"Tuple(({3 * f'{SMALL}[:, :, ::1], '} f4[:, ::1], f4[::1]))"
 RECALL = f"Tuple(({3 * 'f4[:, :, ::1], '} f4[:, ::1], f4[:, ::1]))"
 

@@ -20,6 +20,11 @@ for name in [name for name in os.environ if name.startswith("NEXTTAKE_")]:
     del os.environ[name]
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
 @pytest.fixture(scope="session")
 def base_settings(tmp_path_factory):
     folder = tmp_path_factory.mktemp

@@ -21,7 +21,9 @@ from nexttake.daemon.audio.arrays import rms
 
 LONG = bool(os.environ.get("LONG"))
 only_long = pytest.mark.skipif(not LONG, reason="set LONG=1")
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="limits a process's files")
+on_linux = pytest.mark.skipif(
+    sys.platform != "linux", reason="needs Linux's limits on a process, or its loopback addresses"
+)
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 CLIPS = sorted((SHARED / "audio/piano").glob("*.ogg"))

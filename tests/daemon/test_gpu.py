@@ -39,7 +39,6 @@ def check_scan(layer, scan, device):
 
 @pytest.fixture
 def layer():
-    torch.manual_seed(0)
     return ComplexMamba(96, 4, 32, 8, 64, bands=3).requires_grad_(False)
 
 
@@ -67,7 +66,6 @@ def test_the_complex_scan_on_mamba_ssms_kernels(layer):
 @pytest.mark.parametrize("device", GPUS)
 def test_the_unets_graphs_follow_its_plain_steps(device):
     """One network goes through other prompts, lengths and methods, and back to the first."""
-    torch.manual_seed(0)
     stock = AudioLDM2UNet2DConditionModel(**TINY_UNET).eval().requires_grad_(False)
     plain, placed = UNet(copy.deepcopy(stock)), UNet(copy.deepcopy(stock).to(device))
     methods = Method(3, schedule="linear"), Method(4, 2, 5), Method(3, blocks=frozenset({"mid", "up"}))

@@ -39,7 +39,6 @@ def test_a_replay_sees_new_and_changed_arguments(monkeypatch):
 
 
 def test_one_unets_graphs_serve_other_prompts_and_methods(monkeypatch):
-    torch.manual_seed(0)
     stock = AudioLDM2UNet2DConditionModel(**TINY_UNET | {"layers_per_block": 1}).eval().requires_grad_(False)
     plain, replayed = UNet(stock), UNet(stock)
     replayed.graphs = simulated(monkeypatch)

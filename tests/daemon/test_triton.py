@@ -35,7 +35,6 @@ def test_in_the_interpreter():
 
 @pytest.fixture
 def fused():
-    torch.manual_seed(0)
     return pytest.importorskip("nexttake.daemon.polyphonia.fused")
 
 

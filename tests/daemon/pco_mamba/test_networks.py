@@ -64,7 +64,6 @@ def test_composer(reference):
 
 
 def test_performer(reference):
-    torch.manual_seed(0)
     spectrum, noise, retrieved = performing.spectrum(MONO)[None], torch.randn(1, 147, 48), torch.randn(1, 32) / 6
     transfers = []
     for model in (reference[0](Performer), fused(trained(Performer))):

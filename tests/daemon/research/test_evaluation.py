@@ -98,7 +98,7 @@ def test_the_ablation_suite(evaluate, quick_lessons, monkeypatch):
 
 
 def test_an_ablation_takes_away_just_its_part():
-    audio, outputs = torch.randn(1, 6000, generator=torch.manual_seed(0)) / 20, []
+    audio, outputs = torch.randn(1, 6000) / 20, []
     for level in range(5):
         ablations.reduce(model := trained(Listener), level)
         outputs.append(model(audio, log_frequency_bank(), model.initial_state(1))[0].onset)

@@ -76,7 +76,6 @@ def test_signal_measures():
 
 
 def test_distances_between_embeddings():
-    torch.manual_seed(0)
     a, b = torch.randn(2, 1500, 4)
     assert perception.fad(a + 3, a) == pytest.approx(4 * 3**2)
     assert perception.fad(2 * a, b) == pytest.approx(4 * (2 - 1) ** 2, abs=0.4)
@@ -96,7 +95,6 @@ def test_cqt1_pcc_follows_the_tune_not_its_key():
 
 def test_the_baselines_on_a_model_whose_answer_is_known():
     """The exact noise predictor of a model that knows one latent."""
-    torch.manual_seed(0)
     steps, (source, target) = ddim_steps(torch.linspace(0.9999, 0.01, 1000), 1, 100), torch.randn(2, 1, 8, 4, 4)
 
     def knowing(latent):

@@ -94,7 +94,7 @@ def test_oscsend_with_a_reply_port(osc, daemon, prompt):
 def test_a_take_has_its_prompts_rate_channels_and_level(osc, tmp_path, name, rate, channels):
     audio = np.tile(resample(PHRASE[: 6 * RATE], RATE, rate), 3)[:, :channels]
     soundfile.write(tmp_path / name, audio, rate)
-    take, take_rate = read(osc.ask("continue", new_id(), tmp_path / name, 6)[1][3])
+    take, take_rate = read(osc.ask("continue", new_id(), tmp_path / name, 6, "seed", 0)[1][3])
     assert (take.shape, take_rate) == ((6 * rate, channels), rate)
     assert abs(decibels(take) - decibels(audio)) < 4
 
@@ -103,7 +103,7 @@ def test_a_transcription_can_be_continued_as_midi(osc, prompt):
     path = Path(osc.ask("transcribe", new_id(), prompt)[1][3])
     notes, seconds = midi.read_region(path, 0, None)
     assert (list(notes["pitch"]), seconds) == (PHRASE_PITCHES[:18], 4)
-    take = osc.ask("continue", new_id(), path, 3, "end", 3.9)[1]
+    take = osc.ask("continue", new_id(), path, 3, "end", 3.9, "seed", 0)[1]
     audio, rate = read(take[3])
     assert (audio.shape, rate, wav.time_reference(Path(take[3]))) == ((144000, 2), 48000, 187200)
     assert decibels(audio[:100]) > decibels(audio) - 15  # its notes ring on
@@ -111,7 +111,7 @@ def test_a_transcription_can_be_continued_as_midi(osc, prompt):
 
 def test_a_midi_prompt_that_ends_in_a_long_rest(osc, tmp_path):
     (tmp_path / "a.mid").write_bytes(midi.encoded(notes_of([0, 0.5], 0.2, [60, 64], 80), 60, ""))
-    audio, _ = read(osc.ask("continue", new_id(), tmp_path / "a.mid", 3)[1][3])
+    audio, _ = read(osc.ask("continue", new_id(), tmp_path / "a.mid", 3, "seed", 0)[1][3])
     assert -45 < decibels(audio) < -15
 
 

@@ -5,7 +5,6 @@ import os
 import socket
 import stat
 import struct
-import sys
 import time
 from contextlib import closing
 from pathlib import Path
@@ -24,10 +23,9 @@ from nexttake.daemon.research.rig import own_daemon, worker_of
 from nexttake.daemon.service.dispatcher import MOST_QUEUED
 from nexttake.daemon.service.live_lane import MOST_SESSIONS
 from nexttake.daemon.service.reception import BURST
-from support import Osc, eventually, only_long, run
+from support import Osc, eventually, on_linux, only_long, run
 
 TOKEN = "correct horse battery"
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's many loopback addresses, and its limits")
 
 
 def bundle(*packets, when=1):

@@ -44,7 +44,7 @@ def needs(program):
 def start(osc, prompt, *options):
     name = f"session/{new_id()}"
     if prompt:
-        osc.send(f"{name}/listen", new_id(), prompt)
+        osc.send(f"{name}/listen", new_id(), prompt, "seed", 0)
     osc.send(f"{name}/play", new_id(), *options)
     until_stage(osc, "playing", "listening")
     return name

@@ -94,8 +94,10 @@ def test_listening_follows_on_in_the_sessions_own_format(talk, daemon, tmp_path)
 
 def test_requests_run_in_the_order_sent(osc, prompt):
     talk = Talk(osc)
-    for request in [("listen", "o1", prompt), ("key", "F# major"), ("next", "o2", 9), ("key", "C"), ("next", "o3", 9)]:
-        talk.tell(*request)
+    talk.tell("listen", new_id(), prompt, "seed", 0)
+    for key in ("F# major", "C"):
+        talk.tell("key", key)
+        talk.tell("next", new_id(), 9)
     takes = [reply for _ in range(3) for reply in osc.until("done", "error") if reply[0] == "take"]
     sharp, natural = (midi.read_region(Path(take[5]), 0.1, None)[0]["pitch"] % 12 for take in takes)
     assert set(sharp) <= {6, 8, 10, 11, 1, 3, 5}

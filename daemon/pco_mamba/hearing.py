@@ -15,7 +15,7 @@ from nexttake.daemon.pco_mamba.networks import listener
 from nexttake.daemon.pco_mamba.networks.listener import CONTEXT, DELAY, HOP, WINDOW, Listener
 from nexttake.daemon.pco_mamba.networks.ssm import State
 
-ONSET_THRESHOLD = 0.3
+ONSET_THRESHOLD = 0.4
 PERIOD = HOP / listener.RATE
 FIRST_FRAME = CONTEXT + WINDOW // 2  # samples that one frame needs; each further one needs HOP more
 # The listener learned from recordings with a noise floor, and misses notes that come out of digital silence.

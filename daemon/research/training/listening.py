@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from nexttake.daemon.audio.arrays import Floats, excerpt
 from nexttake.daemon.audio.notes import KEYS, LOWEST_KEY, Notes
 from nexttake.daemon.audio.resample import resample
+from nexttake.daemon.pco_mamba.hearing import ONSET_THRESHOLD
 from nexttake.daemon.pco_mamba.networks import performer
 from nexttake.daemon.pco_mamba.networks.listener import (
     CONTEXT,
@@ -119,6 +120,7 @@ class Listening(Task):
             0.004 * F.cross_entropy(likeness.float(), piano, ignore_index=-1, reduction="none").mean(),
             0.02 * ((guess - place).square() * is_known[:, None]).mean(),
         ]
-        found = (heard.onset > -0.85) & (heard.onset >= F.max_pool2d(heard.onset.detach(), (3, 1), 1, (1, 0)))
+        is_peak = heard.onset >= F.max_pool2d(heard.onset.detach(), (3, 1), 1, (1, 0))
+        found = is_peak & (heard.onset.sigmoid() > ONSET_THRESHOLD)
         counts = torch.stack([(found & (onset > 0)).sum(), found.sum(), (onset > 0.75).sum()])
         return torch.stack(losses), counts, states

@@ -50,6 +50,7 @@ class Recorder:
 
 @contextmanager
 def recording(destination: Destination, channels: int, rate: int, timeline: int, record: str) -> Iterator[Recorder]:
+    """The drafts are unbuffered, and kept whatever happens."""
     with ExitStack() as stack:
         audio, log = (stack.enter_context(destination.draft(kind).open("xb", 0)) for kind in (destination.suffix, LOG))
         yield (recorder := Recorder(audio, log, channels, rate, timeline, record))
@@ -58,7 +59,7 @@ def recording(destination: Destination, channels: int, rate: int, timeline: int,
 
 
 def drop_log(destination: Destination) -> None:
-    """Once the MIDI file has been drafted in full."""
+    """Once no MIDI draft is left unfinished."""
     destination.draft(LOG).unlink(missing_ok=True)
 
 

@@ -127,6 +127,7 @@ def test_what_was_played_outlasts_its_worker_and_its_disk(jack, connect, prompt,
         *_, take, error = osc.until("done", "error")
     assert (take[0], error[2]) == ("take", "failed")
     (audio, _), (notes, seconds) = read(take[3]), midi.read_region(Path(take[5]), 0, None)
+    assert len(audio) > 0.7 * RATE
     assert seconds == pytest.approx(len(audio) / RATE, abs=0.001)
     assert Counter(struck) <= Counter(notes["pitch"].tolist())
     assert decibels(audio) == pytest.approx(decibels(PHRASE), abs=8)

@@ -43,6 +43,11 @@ def check_version(state: State, port: int) -> None:
         raise NexttakeError(f"{cause}; run `nexttake stop`, then try again.", "failed")
 
 
+def _answers(reply: Reply, request: Request) -> bool:
+    """Our port may have been that of a client which has gone, and whose job still reports to it."""
+    return getattr(reply, "id", "") in ("", getattr(request, "id", ""))
+
+
 class Client:
     def __init__(self, settings: Settings | None = None) -> None:
         self.settings = settings or Settings.load()
@@ -121,6 +126,8 @@ class Client:
         packet = osc.pack(request, exact=True)
         with socket.socket(type=socket.SOCK_DGRAM) as link, suppress(ConnectionError):
             link.connect((osc.HOST, self.settings.port))
+            if link.getsockname() == link.getpeername():  # the system lent us the daemon's port, so no daemon has it
+                return
             link.settimeout(RESEND)
             link.send(packet)
             silences = 0
@@ -132,6 +139,6 @@ class Client:
                     link.send(packet)
                     continue
                 for raw in osc.unpack(received):
-                    if osc.route(raw.address)[0] in REPLIES:
+                    if osc.route(raw.address)[0] in REPLIES and _answers(reply := osc.parse(raw, REPLIES), request):
                         silences = 0
-                        yield osc.parse(raw, REPLIES)
+                        yield reply

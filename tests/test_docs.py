@@ -12,12 +12,14 @@ from pathlib import Path
 
 import click
 import numpy as np
+import psutil
 import pytest
 import soundfile
 
 from documented import LINES, PAGES
 from nexttake.daemon.cli.main import nexttake
 from nexttake.daemon.pco_mamba.shelf import SHIPPED
+from nexttake.daemon.research.rig import reserved_port
 from support import PHRASE, RATE, ROOT, eventually, mix_and_stem
 
 TESTS = "".join(path.read_text("utf-8") for path in (ROOT / "tests").rglob("test_*.py"))
@@ -70,7 +72,7 @@ def shell(tmp_path):
     def start(client, line):
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         user = {"HOME": str(tmp_path), "XDG_CONFIG_HOME": "", "PATH": path} | client.settings.environment()
-        line = f"{line} {BRIEFER.get(shlex.split(line)[1], '')}".replace("9770", str(client.settings.port))
+        line = f"{line} {BRIEFER.get(shlex.split(line)[1], '')}".replace(" 9770", f" {client.settings.port}")
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen(["bash", "-c", line], cwd=tmp_path, env=os.environ | user, **pipes)
 
@@ -106,11 +108,13 @@ def test_the_watched_folders(daemon, shell):
 
 @pytest.mark.skipif(not shutil.which("oscsend"), reason="liblo-tools is not installed")
 def test_liblos_tools(daemon, shell, tmp_path):
-    dump, send = (line.replace("9000", str(daemon.settings.port + 1)) for line in OWN if line.startswith("osc"))
-    with shell(daemon, dump.replace("oscdump", "oscdump -L").rstrip("&")) as listener:
-        finished(shell(daemon, send))
-        last = next(line for line in listener.stdout if "/done" in line or "/error" in line)
-        listener.kill()
+    with reserved_port() as port:
+        dump, send = (line.replace("9000", str(port)) for line in OWN if line.startswith("osc"))
+        with shell(daemon, dump.replace("oscdump", "oscdump -L").rstrip("&")) as listener:
+            eventually(lambda: psutil.Process(listener.pid).net_connections("udp"))
+            finished(shell(daemon, send))
+            last = next(line for line in listener.stdout if "/done" in line or "/error" in line)
+            listener.kill()
     assert "/done" in last
     assert soundfile.info(tmp_path / "verse-take-1.wav").duration == 30
 

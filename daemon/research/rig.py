@@ -1,6 +1,8 @@
 """What the benchmarks share: a daemon of their own, clocks and gauges."""
 
+import errno
 import json
+import secrets
 import socket
 import statistics
 import tempfile
@@ -22,19 +24,33 @@ from nexttake.daemon import DEMO_PHRASE
 from nexttake.daemon.audio.arrays import Floats
 from nexttake.daemon.audio.region import open_region
 
+PORTS = range(20000, 32768)  # below those that a system lends to any socket that asks for none
 
-def free_port() -> int:
-    with socket.socket(type=socket.SOCK_DGRAM) as probe:
-        probe.bind((osc.HOST, 0))
-        return int(probe.getsockname()[1])
+
+@contextmanager
+def reserved_port() -> Iterator[int]:
+    """A free UDP port. Holding the TCP port of the same number keeps every other rig off it."""
+    while True:
+        port = secrets.choice(PORTS)
+        with socket.socket() as claim:
+            try:
+                claim.bind((osc.HOST, port))
+                with socket.socket(type=socket.SOCK_DGRAM) as probe:
+                    probe.bind((osc.HOST, port))
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    raise
+                continue
+            yield port
+            return
 
 
 @contextmanager
 def own_daemon(settings: Settings, **changes: Any) -> Iterator[Client]:
     """In a scratch home, so that the user's daemon and journal are left alone."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, reserved_port() as port:
         (home := Path(scratch, "home")).mkdir()
-        client = Client(settings.model_copy(update={"home": home, "port": free_port()} | changes))
+        client = Client(settings.model_copy(update={"home": home, "port": port} | changes))
         try:
             yield client
         finally:

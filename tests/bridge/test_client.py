@@ -6,6 +6,8 @@ import pytest
 
 from nexttake.bridge.client import Client, new_id
 from nexttake.bridge.protocol import Continue
+from nexttake.daemon.research.rig import reserved_port
+from support import submit
 
 
 @pytest.mark.parametrize("lost", [b"/nexttake/continue", b"/nexttake/accepted", b"/nexttake/take", b"/nexttake/done"])
@@ -34,3 +36,33 @@ def test_a_lost_datagram_loses_nothing(daemon, prompt, lost, options):
     assert any(seen)
     assert [take.index for take in takes] == list(range(count))
     assert len(list(prompt.parent.glob("prompt-take*.wav"))) == count
+
+
+def test_a_client_that_is_lent_the_daemons_port_lets_go_of_it(fresh, monkeypatch):
+    """It would talk to itself, and keep the daemon that it has just started from listening."""
+    sent = []
+
+    class Unlucky(socket.socket):
+        def connect(self, address):
+            self.bind(address)
+            super().connect(address)
+
+        def send(self, packet):
+            sent.append(packet)
+            return super().send(packet)
+
+    monkeypatch.setattr(socket, "socket", Unlucky)
+    assert (fresh.status(), sent) == (None, [])
+
+
+def test_a_client_that_is_lent_a_former_clients_port_gets_only_its_own_takes(daemon, prompt, monkeypatch):
+    class Heir(socket.socket):
+        def connect(self, address):
+            self.bind(("127.0.0.1", port))
+            super().connect(address)
+
+    with reserved_port() as port:
+        monkeypatch.setattr(socket, "socket", Heir)
+        submit(daemon, Continue(id=new_id(), path=str(prompt), seconds=20))
+        (take,) = daemon.takes(job := Continue(id=new_id(), path=str(prompt), seconds=1))
+    assert take.id == job.id

@@ -24,6 +24,10 @@ def shifted(notes: Notes, seconds: float) -> Notes:
     return moved
 
 
+def merged(*parts: Notes) -> Notes:
+    return np.sort(np.concatenate([NO_NOTES, *parts]), order="onset")
+
+
 class NoteLog:
     """Notes gathered in one buffer: thousands of small arrays, kept among large passing ones, fragment the heap."""
 

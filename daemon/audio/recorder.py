@@ -1,6 +1,7 @@
 """The take of a playing session. What was played cannot be made again, so its drafts can be used at every moment.
 
-The audio is a whole WAV file. A MIDI file cannot simply grow, so the notes are logged: the tempo, then a `NoteLog`.
+The audio is a whole WAV file. A MIDI file cannot simply grow, so the notes are logged: in one draft the tempo and a
+`NoteLog` of those played, and in another those heard from the musician.
 """
 
 import os
@@ -8,16 +9,16 @@ import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import soundfile
 
 from nexttake.daemon.audio import midi, wav
 from nexttake.daemon.audio.arrays import Floats
 from nexttake.daemon.audio.destination import Destination
-from nexttake.daemon.audio.notes import NoteLog
+from nexttake.daemon.audio.notes import NO_NOTES, NoteLog, Notes, ended_by, merged
 
-LOG, TEMPO = ".notes", struct.Struct("<d")
+PLAYED, HEARD, TEMPO = ".played", ".heard", struct.Struct("<d")
 
 
 def _restart(file: IO[bytes], header: bytes) -> None:
@@ -27,9 +28,9 @@ def _restart(file: IO[bytes], header: bytes) -> None:
 
 
 class Recorder:
-    def __init__(self, audio: IO[bytes], log: IO[bytes], channels: int, rate: int, timeline: int, record: str) -> None:
-        self._audio, self._log, self._channels, self._rate = audio, log, channels, rate
-        self._timeline, self._record, self._frames = timeline, record, 0
+    def __init__(self, drafts: list[IO[bytes]], channels: int, rate: int, timeline: int, record: str) -> None:
+        self._audio, self._played, self._heard = drafts
+        self._channels, self._rate, self._timeline, self._record, self._frames = channels, rate, timeline, record, 0
         self.seal()
 
     @property
@@ -39,9 +40,10 @@ class Recorder:
     def write(self, audio: Floats) -> None:
         self._frames += self._audio.write(wav.samples(audio)) // (4 * self._channels)
 
-    def note(self, played: NoteLog, bpm: float | None) -> None:
-        _restart(self._log, TEMPO.pack(bpm or 0))
-        self._log.write(played.since(self._log.tell() - TEMPO.size))
+    def note(self, played: NoteLog, heard: NoteLog, bpm: float | None) -> None:
+        _restart(self._played, TEMPO.pack(bpm or 0))
+        self._played.write(played.since(self._played.tell() - TEMPO.size))
+        self._heard.write(heard.since(self._heard.tell()))
 
     def seal(self) -> None:
         """Makes the audio so far readable. It needs no room on the disk."""
@@ -52,33 +54,45 @@ class Recorder:
 def recording(destination: Destination, channels: int, rate: int, timeline: int, record: str) -> Iterator[Recorder]:
     """The drafts are unbuffered, and kept whatever happens."""
     with ExitStack() as stack:
-        audio, log = (stack.enter_context(destination.draft(kind).open("xb", 0)) for kind in (destination.suffix, LOG))
-        yield (recorder := Recorder(audio, log, channels, rate, timeline, record))
+        paths = map(destination.draft, (destination.suffix, PLAYED, HEARD))
+        drafts: list[IO[bytes]] = [stack.enter_context(path.open("xb", 0)) for path in paths]
+        yield (recorder := Recorder(drafts, channels, rate, timeline, record))
         recorder.seal()
-        os.fsync(audio.fileno())
+        os.fsync(drafts[0].fileno())
 
 
-def drop_log(destination: Destination) -> None:
-    """Once no MIDI draft is left unfinished."""
-    destination.draft(LOG).unlink(missing_ok=True)
+def drop_logs(destination: Destination) -> None:
+    """Once no MIDI draft is left unfinished, and the session has the notes."""
+    for kind in (PLAYED, HEARD):
+        destination.draft(kind).unlink(missing_ok=True)
 
 
-def _logged_midi(log: Path, audio: Path) -> bytes:
-    data = log.read_bytes()
-    with soundfile.SoundFile(audio) as sound:
-        seconds, record = sound.frames / sound.samplerate, sound.comment
-    notes = NoteLog.of_bytes(data[TEMPO.size :]).all()
-    return midi.encoded(notes[notes["onset"] < seconds], seconds, record, *TEMPO.unpack_from(data))
+class Salvage(NamedTuple):
+    files: dict[str, Path]  # drafts, by a take's keys
+    notes: Notes = NO_NOTES  # those played and those heard
+    seconds: float = 0
 
 
-def salvaged(destination: Destination) -> dict[str, Path]:
-    """The drafts that a dead worker left, by a take's keys."""
-    found = {Path(path.stem).suffix: path for path in destination.drafts() if path.stat().st_size}
-    if not (audio := found.get(destination.suffix)):
-        return {}
-    if log := found.get(LOG):  # then a MIDI draft may be unfinished
-        draft = found.pop(".mid", destination.draft(".mid"))
-        with suppress(OSError, soundfile.SoundFileError, struct.error):  # the audio goes alone
-            draft.write_bytes(_logged_midi(log, audio))
-            found[".mid"] = draft
-    return {"path": audio} | ({"midi": found[".mid"]} if ".mid" in found else {})
+def _logged(data: bytes, seconds: float) -> Notes:
+    notes = NoteLog.of_bytes(data).all()
+    return ended_by(notes[notes["onset"] < seconds], seconds)
+
+
+def salvaged(destination: Destination) -> Salvage | None:
+    """What a dead worker left."""
+    found = {Path(path.stem).suffix: path for path in destination.drafts()}
+    if not (audio := found.get(destination.suffix)) or not audio.stat().st_size:
+        return None
+    if PLAYED not in found:  # the worker had finished
+        return Salvage({"path": audio} | ({"midi": found[".mid"]} if ".mid" in found else {}))
+    left = Salvage({"path": audio})
+    with suppress(OSError, soundfile.SoundFileError, struct.error):  # the audio goes with what there is
+        with soundfile.SoundFile(audio) as sound:
+            seconds, record = sound.frames / sound.samplerate, sound.comment
+        log = found[PLAYED].read_bytes()
+        played, heard = _logged(log[TEMPO.size :], seconds), _logged(found[HEARD].read_bytes(), seconds)
+        left = Salvage(left.files, merged(played, heard), seconds)
+        draft = found.get(".mid", destination.draft(".mid"))
+        draft.write_bytes(midi.encoded(played, seconds, record, *TEMPO.unpack_from(log)))
+        left.files["midi"] = draft
+    return left

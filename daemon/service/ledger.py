@@ -22,6 +22,7 @@ from nexttake.bridge.settings import Settings, private
 from nexttake.daemon.audio import destination, recorder
 from nexttake.daemon.audio.destination import Destination
 from nexttake.daemon.service.journal import Journal
+from nexttake.daemon.sessions.store import Store
 from nexttake.daemon.whole import write_whole
 from nexttake.daemon.workers import sources
 from nexttake.daemon.workers.messages import Address, Told, cancelled
@@ -80,7 +81,7 @@ class Ledger:
                     job.takes -= 1
                     self._journal.retract(job_id, job.takes)
             if isinstance(job.request, Play):
-                self._salvage(job, "The daemon stopped")
+                self._salvage(job, job.request.session, "The daemon stopped")
         for folder in set(self._parts.glob("*")) - set(map(self._folder, self.jobs)):
             shutil.rmtree(folder, ignore_errors=True)
         return [job for job in self.jobs.values() if not job.is_ending]
@@ -129,7 +130,7 @@ class Ledger:
     def survives(self, job: Unfinished, cause: str, to_blame: bool) -> bool:
         """The death of its worker. If it does not, it ends here."""
         if isinstance(job.request, Play):
-            self._salvage(job, f"The worker {cause}")
+            self._salvage(job, job.request.session, f"The worker {cause}")
         elif error := cancelled() if job.cancelled else to_blame and self.blame(job, cause):
             self.tell(Error.of(job.request.id, error))
         else:
@@ -207,12 +208,16 @@ class Ledger:
             job.takes += 1
             return take
 
-    def _salvage(self, job: Unfinished, cause: str) -> None:
+    def _salvage(self, job: Unfinished, session: str, cause: str) -> None:
         """A loudspeaker must not start again by itself, so the job ends with what it has played."""
         job_id = job.request.id
         has_take = job.takes or any(reply.id == job_id for reply in self._unwritten)
-        if not has_take and job.destination and (files := recorder.salvaged(job.destination)):
-            self.tell(Take.model_validate({"id": job_id, "index": 0} | {key: str(path) for key, path in files.items()}))
+        if not has_take and job.destination and (left := recorder.salvaged(job.destination)):
+            if len(left.notes):
+                with suppress(OSError, NexttakeError):  # the take goes alone
+                    Store(self._settings.sessions).salvage(session, job_id, left.notes, left.seconds)
+            files = {key: str(path) for key, path in left.files.items()}
+            self.tell(Take.model_validate({"id": job_id, "index": 0} | files))
         self.tell(Error(id=job_id, code="failed", message=f"{cause} while the session played; play it again."))
 
     def _folder(self, job_id: str) -> Path:

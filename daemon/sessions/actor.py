@@ -104,7 +104,7 @@ class Actor(threading.Thread):
 
     def _step(self, session: Session, work: Work, request: SessionJob, report: Reporter) -> None:
         store, steps = self._shared.store, session.record.steps
-        redone = bool(steps) and steps[-1].job == request.id  # it was saved, but the daemon died before saying so
+        redone = session.record.ends_with(request.id)  # it was saved, but the daemon died before saying so
         if redone and work.first_take:
             return
         if redone:

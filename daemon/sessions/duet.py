@@ -17,9 +17,10 @@ class Duet:
     """`clock` is the composer's next sample; the player's notes are timed by what was audible, a little before it."""
 
     def __init__(self, session: Session, mind: Mind) -> None:
-        self._session, self._composing, self._keyboard = session, session.engine.composing, Keyboard()
+        self._session, self._composing = session, session.engine.composing
         self.mind, self.clock = mind, 0
         self.heard = NoteLog()
+        self._keyboard = Keyboard(lambda notes: self.heard.add(self._placed(notes)))
         self._waiting = False  # for the player to pause
         self._moved_at = 0  # what was audible when a control last moved: a downbeat is given by ear
 
@@ -61,6 +62,8 @@ class Duet:
     def finish(self) -> Mind:
         """The resting composer, for a clock that starts now."""
         self._read(np.inf)
+        self._keyboard.pedal(self.clock / RATE, 0)
+        self._keyboard.lift(self.clock / RATE)
         return self.mind._replace(upcoming=None).earlier(self.clock)
 
     def _rest(self) -> bool:
@@ -73,6 +76,8 @@ class Duet:
 
     def _read(self, before: float) -> None:
         if len(notes := self._keyboard.take(before)):
-            notes["onset"] = notes["onset"].clip(0, self.clock / RATE)
-            self.heard.add(notes)
-            self.mind = self._composing.read(self.mind, notes, self.clock).mind
+            self.mind = self._composing.read(self.mind, self._placed(notes), self.clock).mind
+
+    def _placed(self, notes: Notes) -> Notes:
+        notes["onset"] = notes["onset"].clip(0, self.clock / RATE)
+        return notes

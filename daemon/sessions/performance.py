@@ -12,7 +12,8 @@ import numpy as np
 from nexttake.bridge import protocol
 from nexttake.bridge.errors import NexttakeError, from_os
 from nexttake.bridge.protocol import Gesture, Play
-from nexttake.daemon.audio.recorder import Recorder, drop_log, recording
+from nexttake.daemon.audio.notes import merged
+from nexttake.daemon.audio.recorder import Recorder, drop_logs, recording
 from nexttake.daemon.audio.speaker import Speaker, open_speaker
 from nexttake.daemon.pco_mamba.networks.performer import RATE
 from nexttake.daemon.sessions.player import Player
@@ -45,6 +46,7 @@ class Performance:
             elif not player.duet.mind.upcoming:
                 player.duet.take_over()
             speaker = stack.enter_context(open_speaker(request.output))
+            shared.store.save(session.record)  # so that what a kill leaves has a session to join
             sound, record = player.sound, self._work.record(session.record.seed)
             timeline = round(session.record.end * sound.rate)
             with recording(self._work.destination, sound.channels, sound.rate, timeline, record) as recorder:
@@ -63,7 +65,7 @@ class Performance:
             player.fill(speaker, ports, recorder)
             if time.monotonic() > reported + REPORTING:
                 reported = time.monotonic()
-                recorder.note(player.played, player.duet.mind.steering.bpm)
+                recorder.note(player.played, player.duet.heard, player.duet.mind.steering.bpm)
                 recorder.seal()
                 self._shared.send(player.progress(self._request.id, speaker))
             if ends < np.inf:
@@ -78,11 +80,12 @@ class Performance:
         take = self._work.drafted(0, 0, {"path": self._work.destination.suffix})
         with suppress(OSError):  # with the disk full, the audio goes alone
             take = draft_midi(self._work, player.duet.mind, played, seconds)
-        drop_log(self._work.destination)
-        self._shared.send(take)
-        stream = session.engine.resume(player.sound, player.duet.finish(), session.silence())
-        notes = np.sort(np.concatenate([played, player.duet.heard.all()]), order="onset")
-        session.commit("stretch", self._request.id, notes, seconds, stream)
+        try:
+            stream = session.engine.resume(player.sound, player.duet.finish(), session.silence())
+            session.commit("stretch", self._request.id, merged(played, player.duet.heard.all()), seconds, stream)
+        finally:
+            drop_logs(self._work.destination)
+            self._shared.send(take)
 
     def _attend(self, act: Callable[[Gesture, float], None]) -> bool:
         """Wait a moment for requests, and take all that have come. Returns whether playing is to end."""

@@ -11,7 +11,7 @@ from nexttake.bridge.protocol import Control, Listen, Next, Take
 from nexttake.daemon.audio import midi
 from nexttake.daemon.audio.arrays import Floats, Frames
 from nexttake.daemon.audio.keyboard import Keyboard
-from nexttake.daemon.audio.notes import NO_NOTES, Notes, ended_by, shifted
+from nexttake.daemon.audio.notes import Notes, ended_by, shifted
 from nexttake.daemon.audio.region import open_region
 from nexttake.daemon.audio.resample import Converted
 from nexttake.daemon.pco_mamba import sound
@@ -21,7 +21,7 @@ from nexttake.daemon.pco_mamba.networks.performer import RATE
 from nexttake.daemon.pco_mamba.shelf import DEFAULT_PIANO
 from nexttake.daemon.pco_mamba.steering import Steering
 from nexttake.daemon.sessions import snapshot
-from nexttake.daemon.sessions.store import Record, Step, Store
+from nexttake.daemon.sessions.store import Kind, Record, Store
 from nexttake.daemon.workers.piano_steering import steering_of
 from nexttake.daemon.workers.piano_takes import Advancer, draft_takes
 from nexttake.daemon.workers.sources import check_unchanged
@@ -134,16 +134,14 @@ class Session:
         """In memory, until the next save."""
         self.record.steps, self._stream = self.record.steps[:steps], None
 
-    def commit(self, kind: str, job: str, notes: Notes, seconds: float, stream: Stream) -> None:
+    def commit(self, kind: Kind, job: str, notes: Notes, seconds: float, stream: Stream) -> None:
         """`notes` are timed from the step's start."""
-        start = self.record.end
-        step = Step.model_validate({"kind": kind, "job": job, "state": secrets.token_hex(12), "end": start + seconds})
         notes = notes.copy()
         unknown = np.isinf(notes["length"])
         notes["length"][unknown] = ended_by(notes[unknown], seconds)["length"]
         assert self._heard
-        state = snapshot.encoded(self.engine, shifted(notes, start), self._heard, self._recorded, stream)
-        record = self.record.model_copy(update={"steps": [*self.record.steps, step]})
+        state = snapshot.encoded(self.engine, shifted(notes, self.record.end), self._heard, self._recorded, stream)
+        record = self.record.extended(kind, job, seconds)
         self._store.save(record, state)
         self.record, self._stream = record, stream
 
@@ -162,15 +160,14 @@ class Session:
         self.commit("heard", job, shifted(prompt.reading.notes, seconds), seconds, stream)
 
     def _opened(self) -> Stream:
-        stream, notes = None, NO_NOTES
-        if self.record.steps:
-            self._heard, self._recorded, stream = snapshot.decoded(
-                self.engine, self._store.state(self.record.steps[-1])
-            )
-            notes = NO_NOTES if stream else shifted(self._store.notes(self.record)[-REPLAYED:], -self.record.end)
+        """From the last step's state. If that was lost or is of other weights, from the notes."""
+        for step in reversed(self.record.steps):
+            if (state := self._store.state(step)).metadata:
+                self._heard, self._recorded, stream = snapshot.decoded(self.engine, state)
+                if stream and step is self.record.steps[-1]:
+                    return stream
+                break
         mind = self.engine.composing.blank(Steering())
-        if len(notes):  # the weights have changed
-            return self.engine.begin(
-                Prompt(self.engine.composing.read(mind, notes), self.sound(), None), self.record.seed
-            )
-        return stream or self.engine.resume(self.sound(), mind, self.silence())
+        if not len(notes := shifted(self._store.notes(self.record)[-REPLAYED:], -self.record.end)):
+            return self.engine.resume(self.sound(), mind, self.silence())
+        return self.engine.begin(Prompt(self.engine.composing.read(mind, notes), self.sound(), None), self.record.seed)

@@ -5,6 +5,7 @@ of that step and the state after it. So forking and rewinding write one small fi
 """
 
 import hashlib
+import secrets
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,22 +14,24 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from filelock import FileLock
-from numpy.lib.recfunctions import unstructured_to_structured
+from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_structured
 from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
 
 from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.protocol import SessionControls
 from nexttake.bridge.settings import private
-from nexttake.daemon.audio.notes import NO_NOTES, NOTE, Notes
+from nexttake.daemon.audio.notes import NOTE, Notes, merged, shifted
 from nexttake.daemon.whole import write_whole
 
 FORMAT = 1
+Kind = Literal["heard", "stretch"]
 
 
 class Step(BaseModel):
-    kind: Literal["heard", "stretch"]
+    kind: Kind
     job: str
     state: str  # a file name without its suffix
     end: float  # seconds on the session's timeline
@@ -47,6 +50,13 @@ class Record(BaseModel):
     def end(self) -> float:
         return self.steps[-1].end if self.steps else 0.0
 
+    def extended(self, kind: Kind, job: str, seconds: float) -> "Record":
+        step = Step(kind=kind, job=job, state=secrets.token_hex(12), end=self.end + seconds)
+        return self.model_copy(update={"steps": [*self.steps, step]})
+
+    def ends_with(self, job: str) -> bool:
+        return bool(self.steps) and self.steps[-1].job == job
+
 
 def identity(name: str) -> str:
     """Names that differ only in case or in how an accent is typed are one session, on every system."""
@@ -58,7 +68,7 @@ class State(NamedTuple):
 
     path: str
     arrays: dict[str, NDArray[Any]]
-    metadata: dict[str, str]
+    metadata: dict[str, str]  # empty if it has only notes
 
 
 @contextmanager
@@ -75,7 +85,7 @@ class Store:
 
     def state(self, step: Step) -> State:
         with intact(path := self._state_file(step)), safe_open(path, "numpy") as file:
-            return State(str(path), {name: file.get_tensor(name) for name in list(file.keys())}, file.metadata())
+            return State(str(path), {name: file.get_tensor(name) for name in list(file.keys())}, file.metadata() or {})
 
     def find(self, name: str) -> Record | None:
         return self._read(path) if (path := self._path(name)).exists() else None
@@ -94,6 +104,12 @@ class Store:
             if state is not None:
                 write_whole(self._state_file(record.steps[-1]), state)
             write_whole(self._path(record.name), record.model_dump_json(indent=1).encode())
+
+    def salvage(self, name: str, job: str, notes: Notes, seconds: float) -> None:
+        """Adds a stretch whose state died with its worker. `notes` are timed from its start."""
+        if (record := self.find(name)) and not record.ends_with(job):
+            table = structured_to_unstructured(shifted(notes, record.end), np.float64)
+            self.save(record.extended("stretch", job, seconds), save({"notes": table}))
 
     def fork(self, record: Record, name: str, seed: int | None, job: str) -> None:
         if not (other := self.find(name)):
@@ -120,11 +136,11 @@ class Store:
 
     def notes(self, record: Record) -> Notes:
         """Everything heard and played, on the session's timeline."""
-        notes = [NO_NOTES]
+        notes = []
         for path in map(self._state_file, record.steps):
             with intact(path), safe_open(path, "numpy") as file:
                 notes.append(unstructured_to_structured(file.get_tensor("notes"), NOTE))
-        return np.sort(np.concatenate(notes), order="onset")
+        return merged(*notes)
 
     def _state_file(self, step: Step) -> Path:
         return self._folder / f"{Path(step.state).name}.safetensors"

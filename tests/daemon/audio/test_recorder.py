@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from nexttake.daemon.audio import midi
 from nexttake.daemon.audio.destination import Destination
 from nexttake.daemon.audio.notes import NO_NOTES, NoteLog, ended_by, notes_of
-from nexttake.daemon.audio.recorder import LOG, recording, salvaged
+from nexttake.daemon.audio.recorder import PLAYED, recording, salvaged
 
 
 @given(st.lists(st.none() | st.floats(0.1, 5), max_size=20))
@@ -27,14 +27,15 @@ def test_a_release_ends_only_the_notes_before_it(lengths):
 
 @pytest.fixture
 def abandoned(tmp_path):
-    """The drafts of three seconds, with a note in each."""
-    destination, played = Destination(tmp_path, "a", ".wav", True, "job", "attempt"), NoteLog()
+    """The drafts of three seconds, with a note played and a note heard in each."""
+    destination, played, heard = Destination(tmp_path, "a", ".wav", True, "job", "attempt"), NoteLog(), NoteLog()
     with suppress(SystemExit), recording(destination, 1, 8000, 0, "its record") as recorder:
         for second in range(3):
             played.add(notes_of(second, 5, 60 + second, 80))
             played.release(second + 0.5)
+            heard.add(notes_of(second + 0.5, 0.2, 40 + second, 80))
             recorder.write(np.zeros((8000, 1), "f4"))
-            recorder.note(played, 90)
+            recorder.note(played, heard, 90)
             recorder.seal()
         raise SystemExit
     return destination
@@ -42,18 +43,23 @@ def abandoned(tmp_path):
 
 def test_salvaged_midi_has_its_notes_tempo_and_record(abandoned):
     abandoned.draft(".mid").write_bytes(b"MThd, and then the kill")
-    path = salvaged(abandoned)["midi"]
+    path = salvaged(abandoned).files["midi"]
     notes, seconds = midi.read_region(path, 0, None)
     np.testing.assert_allclose(notes.tolist(), [(second, 0.5, 60 + second, 80) for second in range(3)], atol=1e-3)
     record, tempo = mido.MidiFile(path).tracks[0][:2]
     assert (record.text, tempo.tempo, round(seconds, 3)) == ("its record", mido.bpm2tempo(90), 3)
 
 
+def test_the_salvaged_notes_are_both_players(abandoned):
+    left = salvaged(abandoned)
+    assert (left.notes["pitch"].tolist(), left.seconds) == ([60, 40, 61, 41, 62, 42], 3)
+
+
 def test_a_log_cut_anywhere_gives_its_whole_notes_and_costs_no_audio(abandoned):
-    data, counts = abandoned.draft(LOG).read_bytes(), []
+    data, counts = abandoned.draft(PLAYED).read_bytes(), []
     for size in range(len(data) + 1):
-        abandoned.draft(LOG).write_bytes(data[:size])
-        files = salvaged(abandoned)
+        abandoned.draft(PLAYED).write_bytes(data[:size])
+        files = salvaged(abandoned).files
         assert files["path"] == abandoned.draft(".wav")
         counts.append(len(midi.read_region(files["midi"], 0, None)[0]) if "midi" in files else 0)
     assert (counts, set(counts)) == (sorted(counts), {0, 1, 2, 3})

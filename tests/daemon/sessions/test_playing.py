@@ -19,8 +19,8 @@ from pythonosc.osc_message_builder import build_msg
 
 from nexttake.bridge.client import new_id
 from nexttake.bridge.errors import NexttakeError
-from nexttake.bridge.protocol import Control, Play
-from nexttake.daemon.audio import midi
+from nexttake.bridge.protocol import Control, Note, Pedal, Play
+from nexttake.daemon.audio import midi, wav
 from nexttake.daemon.audio.arrays import rms
 from nexttake.daemon.audio.notes import NO_NOTES, notes_of
 from nexttake.daemon.audio.recorder import Recorder
@@ -35,6 +35,8 @@ from nexttake.daemon.sessions.ports import Ports
 from nexttake.daemon.sessions.session import Session
 from nexttake.daemon.sessions.store import Store
 from support import LONG, PHRASE, RATE, decibels, eventually, no_room, on_linux, play, read
+
+TUNE = [78, 82, 85, 90, 93, 97]
 
 
 def needs(program):
@@ -56,6 +58,36 @@ def until_stage(osc, *stages):
         assert reply[0] != "error", reply
         if reply[0] == "progress" and reply[3] in stages and "buffer" in reply:
             return reply
+
+
+def until_drafted(osc):
+    """The drafts are brought up to date before each report."""
+    for _ in range(2):
+        until_stage(osc, "playing")
+
+
+def struck(osc, count):
+    keys = []
+    while len(keys) < count:
+        reply = osc.receive()
+        keys += [reply[1]] if reply[0].endswith("/note") and reply[2] else []
+    return keys
+
+
+def perform(osc, name):
+    """The tune, and then the pause at which the session takes over."""
+    osc.send(f"{name}/pause", 0)
+    for key in TUNE:
+        osc.send(f"{name}/note", key, 90)
+        until_stage(osc, "listening")
+        osc.send(f"{name}/note", key, 0)
+        until_stage(osc, "listening")
+    osc.send(f"{name}/pause", 0.5)
+
+
+def pitches_of(client, name):
+    store = Store(client.settings.sessions)
+    return store.notes(store.open(name.removeprefix("session/")))["pitch"].tolist()
 
 
 def test_the_buffer_counts_underruns_and_never_slips_a_channel():
@@ -115,12 +147,8 @@ def test_playing_leaves_a_take_and_the_session_goes_on(jack, connect, prompt):
 def test_what_was_played_outlasts_its_worker_and_its_disk(jack, connect, prompt, blow):
     (folder := prompt.parent / "takes").mkdir()
     start(osc := connect(jack), prompt, "notes", 1, "out", folder)
-    worker, struck = worker_of(jack, "live"), []
-    while len(struck) < 6:
-        reply = osc.receive()
-        struck += [reply[1]] if reply[0].endswith("/note") and reply[2] else []
-    for _ in range(2):  # the drafts are brought up to date before each report
-        until_stage(osc, "playing")
+    worker, keys = worker_of(jack, "live"), struck(osc, 6)
+    until_drafted(osc)
     with no_room(worker, 600_000):
         if blow == "kill":
             worker.kill()
@@ -129,7 +157,7 @@ def test_what_was_played_outlasts_its_worker_and_its_disk(jack, connect, prompt,
     (audio, _), (notes, seconds) = read(take[3]), midi.read_region(Path(take[5]), 0, None)
     assert len(audio) > 0.7 * RATE
     assert seconds == pytest.approx(len(audio) / RATE, abs=0.001)
-    assert Counter(struck) <= Counter(notes["pitch"].tolist())
+    assert Counter(keys) <= Counter(notes["pitch"].tolist())
     assert decibels(audio) == pytest.approx(decibels(PHRASE), abs=8)
     assert set(folder.iterdir()) == {Path(take[3]), Path(take[5])}
 
@@ -179,7 +207,7 @@ def test_playing_keeps_no_array_for_each_block(engine):
     """Their bytes would be few, but they would pin the heap: megabytes a minute."""
     player = Player(Session(engine, Store(Path(__file__).with_name("format-1")), "étude"), None, None)
     speaker, ports = Speaker(RATE, 2), Ports(ExitStack(), Play(id="a", session="étude"), None, None)
-    recorder = Recorder(io.BytesIO(), io.BytesIO(), player.sound.channels, RATE, 0, "")
+    recorder = Recorder([io.BytesIO() for _ in range(3)], player.sound.channels, RATE, 0, "")
     player.duet.take_over()
     tracemalloc.start()
     for _ in range(500):
@@ -193,11 +221,7 @@ def test_playing_keeps_no_array_for_each_block(engine):
 def test_a_duet(jack, connect):
     osc = connect(jack)
     name = start(osc, None, "wait", 1)
-    osc.send(f"{name}/pause", 0.5)
-    for key in (78, 82, 85, 90, 85, 82):
-        osc.send(f"{name}/note", key, 90)
-        time.sleep(0.15)
-        osc.send(f"{name}/note", key, 0)
+    perform(osc, name)
     until_stage(osc, "playing")
     osc.send(f"{name}/note", 60, 90)
     until_stage(osc, "listening")
@@ -205,8 +229,41 @@ def test_a_duet(jack, connect):
     until_stage(osc, "playing")
     osc.send(f"{name}/close")
     assert osc.until("done", "error")[-1][0] == "done"
-    store = Store(jack.settings.sessions)
-    assert list(store.notes(store.open(name[8:]))["pitch"][:6]) == [78, 82, 85, 90, 85, 82]
+    assert pitches_of(jack, name)[:6] == TUNE
+
+
+@pytest.mark.parametrize("listened", [False, True])
+def test_a_duet_outlasts_its_worker(jack, connect, prompt, listened):
+    osc = connect(jack)
+    name = start(osc, listened and prompt, "wait", 1, "notes", 1)
+    before = pitches_of(jack, name)
+    perform(osc, name)
+    answer = struck(osc, 2)
+    until_drafted(osc)
+    worker_of(jack, "live").kill()
+    *_, take, _ = osc.until("error")
+    kept = pitches_of(jack, name)
+    assert kept[: len(before + TUNE)] == before + TUNE
+    assert Counter(answer) <= Counter(kept[len(before + TUNE) :])
+    after = osc.ask(f"{name}/next", new_id(), 2)[1]
+    (audio, rate), ended = read(after[3]), wav.time_reference(Path(take[3])) + len(read(take[3])[0])
+    assert (rate, wav.time_reference(Path(after[3]))) == (RATE if listened else 48000, ended)
+    assert decibels(audio) > -60
+    assert osc.ask(f"{name}/rewind", new_id(), 2)[-1][0] == "done"
+    assert pitches_of(jack, name) == before
+
+
+def test_the_players_long_notes_keep_their_lengths(engine):
+    """The composer reads them before they end."""
+    session = Session(engine, Store(Path(__file__).with_name("format-1")), "étude")
+    duet = Duet(session, session.stream().mind)
+    gestures = [Note(session="s", key=key, velocity=velocity) for key, velocity in [(60, 80), (60, 0), (64, 80)]]
+    gestures += [Pedal(session="s", value=127), Note(session="s", key=64, velocity=0)]
+    for second, gesture in enumerate(gestures):
+        duet.block(RATE, second)
+        duet.act(gesture, second)
+    duet.finish()
+    assert duet.heard.all().tolist() == [(0, 1, 60, 80), (2, 3, 64, 80)]
 
 
 PIANIST = """

@@ -21,7 +21,7 @@ class Speaker:
         self.rate, self._ring = rate, np.zeros((rate, channels), np.float32)
         self.written = self.played = self.underruns = 0
         self.is_flowing = False  # an empty buffer is an underrun only between the first block and the last
-        self._called = time.monotonic()
+        self._called = self._checked = time.monotonic()
         self.mark, self.mark_played = 0, 0.0  # a frame, and when it left the callback
 
     @property
@@ -29,7 +29,11 @@ class Speaker:
         return (self.written - self.played) / self.rate
 
     def check(self) -> None:
-        if time.monotonic() > self._called + STALLED:
+        now = time.monotonic()
+        if now > self._checked + STALLED / 2:  # this process stood still, which is not the device's fault
+            self._called = now
+        self._checked = now
+        if now > self._called + STALLED:
             raise NexttakeError("The sound device stopped; plug it in again. The take so far is kept.", "failed")
 
     def write(self, audio: Floats) -> None:

@@ -306,7 +306,8 @@ def test_first_use_shows_the_licence_once_and_starts_the_daemon(make_reaper, fre
     world = make_reaper(fresh.settings)(f"{start} {CONTINUE} world.settle(); world.quit() {CONTINUE}", prompt=prompt)
     (message,) = world["messages"]
     assert "NON-COMMERCIAL" in message
-    assert (world["launches"], len(world["undo"])) == (1, 2)
+    assert world["launches"] in (1, 2)  # a daemon that is slow to collect gets one from each run of REAPER
+    assert (fresh.settings.log.read_text().count("listens on"), len(world["undo"])) == (1, 2)
 
 
 def test_a_daemon_that_cannot_start_or_never_answers(make_reaper, fresh, prompt):

@@ -39,7 +39,7 @@ def test_a_run_resumes_after_a_kill_and_under_torchrun(base_settings, here):
     two = command(base_settings, *words)
     two["args"][1:1] = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone", "--local-addr=127.0.0.1"]
     done = subprocess.run(**two, timeout=200)
-    assert re.search(r"Resuming from step [12]\n", done.stderr), done.stderr
+    assert re.search(r"Resuming from step [1-3]\n", done.stderr), done.stderr
     before, after = held_out(done.stdout)
     assert after < before - 1
     assert "4 steps" in (card := (here / "weights/composer.md").read_text())

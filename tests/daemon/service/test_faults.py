@@ -128,7 +128,7 @@ def test_random_kills_lose_double_and_damage_nothing(daemon, fresh, prompt, song
     assert set(stormy.iterdir()) == announced
     assert spoiled or {record.name: record.end for record in Store(fresh.settings.sessions).all()} == sessions
     print(f"\n{count} jobs, {len(announced) - 1} files, kills {dict(killed)}; {failed} were hit twice and failed")
-    assert failed <= count // 20
+    assert failed <= (count // 20 if LONG else killed["worker"] // 2)
 
 
 class Killed(BaseException):

@@ -34,7 +34,7 @@ def test_a_job_goes_on_after_a_restart(fresh, connect, prompt, how):
     worker = worker_of(fresh)
     fresh.stop() if how == "stop" else psutil.Process(fresh.status().pid).kill()
     eventually(lambda: gone(worker))
-    assert not list(prompt.parent.glob(".*"))
+    assert how == "kill" or not list(prompt.parent.glob(".*"))  # a kill may leave finished drafts to the next daemon
     fresh.start()
     assert [reply[2] for reply in osc.until("done") if reply[0] == "take"] == [1, 2]
     assert len(list(prompt.parent.iterdir())) == 7

@@ -3,23 +3,12 @@
 A message's required fields are its OSC arguments, in order. The others follow as `key value` pairs.
 """
 
-from collections.abc import Mapping
-from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, NoReturn, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    field_validator,
-    model_validator,
-)
-from pydantic._internal._model_construction import ModelMetaclass
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
+from nexttake.bridge.checked import Checked
 from nexttake.bridge.errors import Code, NexttakeError
 from nexttake.bridge.scales import pitch_classes
 
@@ -67,56 +56,6 @@ Name = Annotated[str, Field(min_length=1, max_length=256), BeforeValidator(_as_t
 PresetName = Annotated[Name | None, Field(description="A preset, for the options that are not given.")]
 SessionName = Annotated[Name, AfterValidator(_session_name)]
 FullPath = Annotated[str, Field(max_length=4096), AfterValidator(_full_path)]
-
-
-class _Absent:
-    def __get__(self, *_: object) -> NoReturn:
-        raise AttributeError
-
-
-class _WithoutRegister(ModelMetaclass):
-    """`register` is the musician's word, but pydantic would take ABCMeta's method of that name for its default."""
-
-    register = _Absent()
-
-
-class Checked(BaseModel, metaclass=_WithoutRegister):
-    """Values from a user. `checked` turns what is wrong with them into one sentence."""
-
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
-    )
-
-    @field_validator("*", mode="before")
-    @classmethod
-    def _not_a_switch(cls, value: Any) -> Any:
-        if isinstance(value, bool):  # which would pass for 0 or 1
-            raise ValueError("it should be a number or text")
-        return value
-
-    @classmethod
-    def checked(cls, values: Mapping[str, Any], where: str = "") -> Self:
-        try:
-            return cls.model_validate(values)
-        except ValidationError as error:
-            raise explained(error, cls, where) from None
-
-
-def explained(error: ValidationError, model: type[BaseModel], where: str) -> NexttakeError:
-    fault = error.errors()[0]
-    name = str(fault["loc"][0]) if fault["loc"] else ""
-    reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")
-    if fault["type"] == "extra_forbidden":
-        options = [key for key, field in model.model_fields.items() if not field.is_required()]
-        close = get_close_matches(name.lower(), options, 1)
-        cure = f"did you mean {close[0]}?" if close else f"choose from {', '.join(options)}."
-        return NexttakeError(f"Unknown option {name[:80]!r}{where}; {cure}")
-    if fault["type"] == "missing":
-        required = ", ".join(key for key, field in model.model_fields.items() if field.is_required())
-        return NexttakeError(f"The argument {name} is missing{where}; send {required}.")
-    if not name:
-        return NexttakeError(f"{reason}{where}.")
-    return NexttakeError(f"{name} cannot be {repr(fault['input'])[:200]}{where}: {reason[0].lower()}{reason[1:]}.")
 
 
 class Message(Checked):

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Self
 import platformdirs
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from nexttake.bridge.checked import explained
 from nexttake.bridge.errors import NexttakeError
-from nexttake.bridge.protocol import explained
 
 ENVIRONMENT_PREFIX, CONFIG = "NEXTTAKE_", "config.toml"
 LOOPBACK = IPv4Address("127.0.0.1")

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import click
 
-from nexttake.bridge.protocol import Checked
+from nexttake.bridge.checked import Checked
 from nexttake.bridge.settings import Settings
 
 Command = Callable[..., Any]

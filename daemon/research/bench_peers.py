@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from importlib import resources
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +12,12 @@ from transformers import MusicgenDecoderConfig, MusicgenForCausalLM
 from nexttake.bridge.client import new_id
 from nexttake.bridge.protocol import Continue, Transcribe
 from nexttake.bridge.settings import Settings
-from nexttake.daemon.audio.arrays import Floats
 from nexttake.daemon.audio.resample import resample
 from nexttake.daemon.polyphonia.layers import fastest_dtype
+from nexttake.daemon.research import transkun_peer
 from nexttake.daemon.research.rig import looped, own_daemon, ratio, spread, timed
 
-RATE, HEARD = 44_100, 30
+RATE, HEARD = transkun_peer.RATE, 30
 PROMPT, TAKE, FRAME_RATE, CODEBOOKS = 10, 5, 50, 4  # MusicGen holds 30 s in all
 
 
@@ -36,16 +34,6 @@ def _musicgen(dtype: torch.dtype) -> Callable[[], object]:
     return continued
 
 
-def _transkun(audio: Floats) -> Callable[[], object]:
-    import moduleconf
-
-    folder = resources.files("transkun") / "pretrained"
-    part = moduleconf.parseFromFile(str(folder / "2.0.conf"))["Model"]
-    model, saved = part.module.TransKun(conf=part.config).eval(), torch.load(str(folder / "2.0.pt"), "cpu")
-    model.load_state_dict(saved.get("best_state_dict") or saved["state_dict"], strict=False)
-    return partial(model.transcribe, torch.from_numpy(audio))
-
-
 def report(settings: Settings, rounds: int, source: Path | None = None) -> Iterator[str]:
     audio = resample(*looped(source, HEARD), RATE)
     with own_daemon(settings) as client, torch.no_grad():
@@ -53,7 +41,8 @@ def report(settings: Settings, rounds: int, source: Path | None = None) -> Itera
         ours: Any = partial(Continue, path=str(path), end=PROMPT, seconds=TAKE), partial(Transcribe, path=str(path))
         dtype = fastest_dtype(torch.device("cpu"))
         races = [(f"MusicGen-small, {dtype}, {TAKE} s after {PROMPT}", _musicgen(dtype), ours[0])]
-        races += [(f"Transkun, {HEARD} s", _transkun(audio), ours[1])] if find_spec("transkun") else []
+        if transkun_peer.IS_INSTALLED:
+            races.append((f"Transkun, {HEARD} s", partial(transkun_peer.load(), audio), ours[1]))
         for name, theirs, job in races:
             client.takes(job(id=new_id()))
             times = [(timed(theirs), timed(partial(client.takes, job(id=new_id())))) for _ in range(rounds)]

@@ -17,6 +17,7 @@ from nexttake.daemon.pco_mamba.engine import Engine
 from nexttake.daemon.pco_mamba.networks.performer import HOP, RATE
 from nexttake.daemon.pco_mamba.performing import LATENCY
 from nexttake.daemon.pco_mamba.survey import survey
+from nexttake.daemon.research import transkun_peer
 from nexttake.daemon.research.evaluation import signals
 from nexttake.daemon.research.evaluation.report import Row, Table, mean
 from nexttake.daemon.research.training import corpus
@@ -104,6 +105,11 @@ def tables(engine: Engine, clips: list[Recording], clap: "Clap | None") -> Itera
     scores = {
         clip.name: {"onset F1": signals.onset_f1(clip.notes, notes)} for clip, notes in zip(clips, heard, strict=True)
     }
+    if transkun_peer.IS_INSTALLED:
+        transkun = transkun_peer.load()
+        for clip in clips:
+            theirs = transkun(resample(clip.mono[:, None], RATE, transkun_peer.RATE))
+            scores[clip.name]["Transkun's"] = signals.onset_f1(clip.notes, theirs)
     yield Table("Listener", scores | {"mean": mean(list(scores.values()))})
 
     made = {name: [performed(engine, clip, clip.notes, *parts) for clip in clips] for name, parts in PERFORMERS.items()}

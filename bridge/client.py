@@ -17,6 +17,7 @@ from nexttake.bridge.protocol import (
     Gesture,
     Job,
     Ping,
+    Play,
     Played,
     Progress,
     Repeat,
@@ -104,7 +105,8 @@ class Client:
                         yield reply
             else:
                 if request is job:
-                    raise NexttakeError(f"The daemon stopped; job {job.id} goes on when it next starts.", "failed")
+                    fate = "ends with what it has played" if isinstance(job, Play) else "goes on"
+                    raise NexttakeError(f"The daemon stopped; job {job.id} {fate} when it next starts.", "failed")
 
     def cancel(self, job_id: str) -> bool:
         """Wait until the job has ended. False if it had finished anyway."""

@@ -14,13 +14,14 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 import scipy.signal
 from pythonosc.osc_message_builder import build_msg
 
 from nexttake.bridge.client import new_id
 from nexttake.bridge.errors import NexttakeError
-from nexttake.bridge.protocol import Control, Note, Pedal, Play
+from nexttake.bridge.protocol import Control, Listen, Note, Pedal, Play
 from nexttake.daemon.audio import midi, wav
 from nexttake.daemon.audio.arrays import rms
 from nexttake.daemon.audio.notes import NO_NOTES, notes_of
@@ -170,6 +171,24 @@ def test_what_was_played_outlasts_its_worker_and_its_disk(jack, connect, prompt,
     assert Counter(keys) <= Counter(notes["pitch"].tolist())
     assert decibels(audio) == pytest.approx(decibels(PHRASE), abs=8)
     assert set(folder.iterdir()) == {Path(take[3]), Path(take[5])}
+
+
+def test_what_was_played_outlasts_daemon_and_worker_at_once(jack, fresh, prompt, monkeypatch):
+    for name, value in jack.environment.items():
+        monkeypatch.setenv(name, value)
+    fresh.takes(Listen(id="heard", session="s", path=str(prompt), seed=0))
+    before, replies = pitches_of(fresh, "s"), fresh.run(job := Play(id="played", session="s", notes=1))
+    key = next(reply.key for reply in replies if reply.name == "session/note")
+    for _ in range(3):  # one may be the answer to a repeat
+        next(reply for reply in replies if reply.name == "progress")
+    worker, daemon = worker_of(fresh, "live"), psutil.Process(fresh.status().pid)
+    daemon.suspend()  # or it would tidy up after the worker
+    worker.kill()
+    daemon.kill()
+    with pytest.raises(NexttakeError, match="ends with what it has played"):
+        list(replies)
+    assert next(reply for reply in fresh.run(job) if reply.name == "take").midi
+    assert key in pitches_of(fresh, "s")[len(before) :]
 
 
 def test_a_flood_leaves_the_daemon_answering_and_the_session_playing(jack, connect, prompt):

@@ -248,21 +248,23 @@ def test_an_edit_resumes_and_spreads_and_its_idle_workers_leave(daemon, tmp_path
 
 
 def test_a_soak_leaves_memory_and_handles_flat(daemon, prompt, tmp_path):
-    count, marks = 5000 if LONG else 75, []
+    """A worker's heap swings by 40 MB from job to job, so the late floor is held against the early ceiling."""
+    (count, settled), marks = (5000, 1000) if LONG else (90, 45), []
     (notes := tmp_path / "notes.mid").write_bytes(midi.encoded(notes_of([0, 0.3], 0.2, [60, 64], 70), 1, ""))
-    for number in range(count + 1):
-        common = {"id": new_id(), "session": f"soak {number // 5}"}
+    for number in range(count):
         if number % 5 == 0:
-            daemon.takes(Listen(path=str(notes), **common))
-            daemon.send(Close(session=common["session"]))
+            daemon.takes(Listen(id=new_id(), session=(name := f"soak {number // 5}"), path=str(notes)))
+            daemon.send(Close(session=name))
         else:
             daemon.takes(Continue(id=new_id(), path=str(prompt if number % 5 == 1 else notes), end=1, seconds=0.2))
-        if number in (count // 5, count):
-            time.sleep(0.3)
+        if number % 5 == 4:
             processes = psutil.Process(daemon.status().pid), worker_of(daemon), worker_of(daemon, "live")
             handles = [getattr(process, "num_handles" if psutil.WINDOWS else "num_fds")() for process in processes]
             marks.append(
                 [[p.memory_info().rss / 1e6 for p in processes], handles, [p.num_threads() for p in processes]]
             )
-    print(f"\nMB, handles and threads of daemon, piano and live worker, after {count // 5} and {count} jobs:", marks)
-    assert (np.diff(marks, axis=0)[0] <= [[5, 30, 30], [0] * 3, [0] * 3]).all()
+    early, late = np.max(marks[: settled // 5], 0), np.min(marks[-5:], 0)
+    print(
+        f"\nMB, handles and threads of daemon, piano and live worker\nto job {settled}:\n{early}\nat the end:\n{late}"
+    )
+    assert (late - early <= [[5, 30, 30], [0] * 3, [0] * 3]).all()

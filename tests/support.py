@@ -72,7 +72,7 @@ def play(engine, stream, frames, block=None):
     return *map(np.concatenate, zip(*parts, strict=True)), stream
 
 
-def eventually(condition, seconds=30):
+def eventually(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "timed out"

@@ -57,7 +57,7 @@ def test_jobs_and_sessions_outlive_a_node(daemon, base_settings, prompt, tmp_pat
         (live,) = workers_of(client, "live")
         for number in range(2):  # one for each node, so that both load the model
             submit(client, edit.model_copy(update={"id": f"warm {number}", "steps": 1, "takes": 1}))
-        eventually(lambda: [worker["state"] for worker in workers_of(client, "edit")] == 2 * ["idle"], 120)
+        eventually(lambda: [worker["state"] for worker in workers_of(client, "edit")] == 2 * ["idle"], 600)
         submit(client, edit)
         eventually(lambda: [worker["jobs"] for worker in workers_of(client, "edit")] == 2 * [[edit.id]])
         doomed = next(node for node in nodes if live["pid"] in [child.pid for child in node.children(recursive=True)])

@@ -98,7 +98,7 @@ def test_random_kills_lose_double_and_damage_nothing(daemon, fresh, prompt, song
         for number in [*batch, chance.randint(0, batch[-1])]:  # with a repeated datagram
             submit(fresh, jobs[number])
         if chance.random() < 0.85:  # otherwise it may well be loading
-            eventually(lambda: (state := fresh.status()).queued < 4 or not state.running + state.queued, 120)
+            eventually(lambda: (state := fresh.status()).queued < 4 or not state.running + state.queued)
         killed[kill_something(fresh, chance)] += 1
     fresh.start()
     eventually(lambda: not (state := fresh.status()).running + state.queued, 600)

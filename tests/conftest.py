@@ -1,12 +1,18 @@
+import getpass
+import itertools
 import os
 import shutil
 import subprocess
+import tempfile
+from contextlib import suppress
+from pathlib import Path
 from unittest import mock
 
 import hypothesis
 import pytest
 import soundfile
 import torch
+from filelock import FileLock, Timeout
 
 from checkpoints import write_audioldm2, write_demucs
 from nexttake.bridge.settings import Settings
@@ -53,13 +59,22 @@ def fresh(base_settings):
 
 
 @pytest.fixture(scope="session")
-def jack(base_settings):
+def jack_name():
+    """The first that no other test process has. Of JACK's eight slots, a dead server's is freed only by its name."""
+    for number in itertools.count():
+        name = f"nexttake-{getpass.getuser()}-{number}"
+        with suppress(Timeout), FileLock(Path(tempfile.gettempdir(), f"{name}.lock"), timeout=0):
+            yield name
+            return
+
+
+@pytest.fixture(scope="session")
+def jack(base_settings, jack_name):
     """A client of a daemon whose sound device and MIDI ports are those of a JACK server with the dummy driver."""
     if not shutil.which("jackd"):
         pytest.skip("jackd is not installed")
-    name = f"nexttake{os.getpid()}"
-    settings = {"JACK_DEFAULT_SERVER": name, "JACK_NO_START_SERVER": "1", "JACK_NO_AUDIO_RESERVATION": "1"}
-    arguments = ["jackd", "-n", name, "-r", "-d", "dummy", "-r", "48000", "-p", "512"]
+    settings = {"JACK_DEFAULT_SERVER": jack_name, "JACK_NO_START_SERVER": "1", "JACK_NO_AUDIO_RESERVATION": "1"}
+    arguments = ["jackd", "-n", jack_name, "-r", "-d", "dummy", "-r", "48000", "-p", "512"]
     environment = settings | {"MIDO_BACKEND": "mido.backends.rtmidi/UNIX_JACK"}
     with subprocess.Popen(arguments, env=os.environ | settings) as server, own_daemon(base_settings) as client:
         subprocess.run(["jack_wait", "-w", "-t", "20"], env=os.environ | settings, check=True)

@@ -86,7 +86,7 @@ def salvaged(destination: Destination) -> Salvage | None:
     if PLAYED not in found:  # the worker had finished
         return Salvage({"path": audio} | ({"midi": found[".mid"]} if ".mid" in found else {}))
     left = Salvage({"path": audio})
-    with suppress(OSError, soundfile.SoundFileError, struct.error):  # the audio goes with what there is
+    with suppress(OSError, KeyError, soundfile.SoundFileError, struct.error):  # the audio goes with what there is
         with soundfile.SoundFile(audio) as sound:
             seconds, record = sound.frames / sound.samplerate, sound.comment
         log = found[PLAYED].read_bytes()

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from nexttake.daemon.audio import midi
 from nexttake.daemon.audio.destination import Destination
 from nexttake.daemon.audio.notes import NO_NOTES, NoteLog, ended_by, notes_of
-from nexttake.daemon.audio.recorder import PLAYED, recording, salvaged
+from nexttake.daemon.audio.recorder import HEARD, PLAYED, recording, salvaged
 
 
 @given(st.lists(st.none() | st.floats(0.1, 5), max_size=20))
@@ -53,6 +53,12 @@ def test_salvaged_midi_has_its_notes_tempo_and_record(abandoned):
 def test_the_salvaged_notes_are_both_players(abandoned):
     left = salvaged(abandoned)
     assert (left.notes["pitch"].tolist(), left.seconds) == ([60, 40, 61, 41, 62, 42], 3)
+
+
+@pytest.mark.parametrize("lost", [PLAYED, HEARD])
+def test_a_missing_log_costs_no_audio(abandoned, lost):
+    abandoned.draft(lost).unlink()
+    assert salvaged(abandoned).files == {"path": abandoned.draft(".wav")}
 
 
 def test_a_log_cut_anywhere_gives_its_whole_notes_and_costs_no_audio(abandoned):

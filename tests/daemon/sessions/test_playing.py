@@ -136,8 +136,8 @@ def test_the_room_control_changes_the_wet_share_alone(engine):
 
 def test_playing_leaves_a_take_and_the_session_goes_on(jack, connect, prompt):
     osc = connect(jack)
-    name = start(osc, prompt, "notes", 1, "output", "SYST")
-    assert osc.ask(f"{name}/next", "meanwhile", 1)[-1][2] == "busy"
+    name = start(osc, prompt, "notes", 1, "output", "JAC")
+    assert osc.ask(f"{name}/next", new_id(), 1)[-1][2] == "busy"
     for control in [("piano", "tonejs"), ("room", 6), ("key", "F# major"), ("density", 12)]:
         osc.send(f"{name}/{control[0]}", control[1])
     replies = [reply for _ in range(60) for reply in osc.until(f"{name}/note")]
@@ -330,7 +330,7 @@ def test_no_sound_device_is_a_clear_error(fresh, monkeypatch):
 
 
 def test_a_missing_device_or_port_is_named(jack):
-    for option, said in [("output", "no sound device 'x'; there are .*system"), ("midi_in", "no MIDI input 'x'")]:
+    for option, said in [("output", "no sound device 'x'; there are .*jack"), ("midi_in", "no MIDI input 'x'")]:
         with pytest.raises(NexttakeError, match=said):
             jack.takes(Play(id=new_id(), session="s", **{option: "x"}))
 

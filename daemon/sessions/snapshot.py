@@ -73,8 +73,7 @@ def _rebuilt(tree: Any, arrays: dict[str, Any]) -> Any:
 
 def encoded(engine: Engine, notes: Notes, sound: Sound, recorded: bool, stream: Stream) -> bytes:
     """`sound` is as it was heard, before any control changed it; `recorded` says whether it came from audio."""
-    arrays = {
-        "notes": structured_to_unstructured(notes, np.float64),
+    arrays = store.note_arrays(notes) | {
         "sound.response": sound.response,
         "sound.filter": torch.view_as_real(mean_filter(sound.tone).to(torch.complex64)).contiguous().numpy(),
     }

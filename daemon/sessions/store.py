@@ -63,6 +63,11 @@ def identity(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip()).casefold()
 
 
+def note_arrays(notes: Notes) -> dict[str, NDArray[Any]]:
+    """What every step's file holds, and `Store.notes` reads."""
+    return {"notes": structured_to_unstructured(notes, np.float64)}
+
+
 class State(NamedTuple):
     """A step's file."""
 
@@ -108,8 +113,7 @@ class Store:
     def salvage(self, name: str, job: str, notes: Notes, seconds: float) -> None:
         """Adds a stretch whose state died with its worker. `notes` are timed from its start."""
         if (record := self.find(name)) and not record.ends_with(job):
-            table = structured_to_unstructured(shifted(notes, record.end), np.float64)
-            self.save(record.extended("stretch", job, seconds), save({"notes": table}))
+            self.save(record.extended("stretch", job, seconds), save(note_arrays(shifted(notes, record.end))))
 
     def fork(self, record: Record, name: str, seed: int | None, job: str) -> None:
         if not (other := self.find(name)):

@@ -76,8 +76,8 @@ class Client:
             time.sleep(0.01)
         return state
 
-    def send(self, gesture: Gesture) -> None:
-        """A note or a control, which gets no answer."""
+    def send(self, gesture: Gesture | Cancel) -> None:
+        """Without waiting for an answer, which a note or a control never gets."""
         with socket.socket(type=socket.SOCK_DGRAM) as link:
             link.sendto(osc.pack(gesture, exact=True), (osc.HOST, self.settings.port))
 

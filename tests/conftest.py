@@ -87,6 +87,13 @@ def jack(base_settings, jack_name):
 
 
 @pytest.fixture
+def within_jack(jack):
+    """Processes that the test starts find that server too."""
+    with mock.patch.dict(os.environ, jack.environment):
+        yield
+
+
+@pytest.fixture
 def connect():
     clients = []
     yield lambda client: clients.append(Osc(client.settings.port)) or clients[-1]

@@ -1,6 +1,7 @@
 """What several test files share: recordings, a raw OSC client and the command line."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -34,6 +35,10 @@ PHRASE_PITCHES = [
     for chord in [(60, 64, 67, 72, 76), (60, 62, 69, 74, 77), (59, 62, 67, 74, 77), (60, 64, 67, 72, 76)]
     for finger in 2 * (0, 1, 2, 3, 4, 2, 3, 4)
 ]
+
+
+def needs(program):
+    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
 
 
 def on_gpu(kind):
@@ -97,6 +102,15 @@ def no_room(process, size):
     finally:
         with suppress(psutil.NoSuchProcess):
             process.rlimit(psutil.RLIMIT_FSIZE, before)
+
+
+@contextmanager
+def frozen(process):
+    process.suspend()
+    try:
+        yield
+    finally:
+        process.resume()
 
 
 def submit(client, job):

@@ -9,14 +9,10 @@ import time
 import pytest
 
 from nexttake.daemon.audio import wav
-from support import RATE, ROOT, command, eventually, read
+from support import RATE, ROOT, command, eventually, needs, read
 
 CLIENTS = ROOT / "docs/clients"
 ARDOUR = next(filter(shutil.which, ["ardour8-lua", "ardour7-lua"]), "ardour7-lua")
-
-
-def needs(program):
-    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
 
 
 def take_beside(prompt):

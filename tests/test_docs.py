@@ -20,7 +20,7 @@ from documented import LINES, PAGES
 from nexttake.daemon.cli.main import nexttake
 from nexttake.daemon.pco_mamba.shelf import SHIPPED
 from nexttake.daemon.research.rig import reserved_port
-from support import PHRASE, RATE, ROOT, eventually, mix_and_stem
+from support import PHRASE, RATE, ROOT, eventually, mix_and_stem, needs
 
 TESTS = "".join(path.read_text("utf-8") for path in (ROOT / "tests").rglob("test_*.py"))
 CLAIMED = tuple(re.findall(r'documented\(\s*"([^"]+)"', TESTS))
@@ -106,7 +106,7 @@ def test_the_watched_folders(daemon, shell):
         assert take.endswith("a-take-1.wav\n")
 
 
-@pytest.mark.skipif(not shutil.which("oscsend"), reason="liblo-tools is not installed")
+@needs("oscsend")
 def test_liblos_tools(daemon, shell, tmp_path):
     with reserved_port() as port:
         dump, send = (line.replace("9000", str(port)) for line in OWN if line.startswith("osc"))
@@ -131,8 +131,7 @@ def test_playing(jack, shell):
         keys.stdout.readline()
         for line in lines_of("play"):
             with shell(jack, line) as player:
-                player.stderr.readline()
-                eventually(lambda: any(jack.settings.takes.glob(".*.part")))
+                assert player.stderr.readline().startswith("Session")
                 player.send_signal(signal.SIGINT)
                 assert soundfile.info(finished(player).strip()).duration > 0.5
         keys.communicate(b"\n")

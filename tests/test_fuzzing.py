@@ -21,7 +21,7 @@ from nexttake.daemon.service.access import Access
 from nexttake.daemon.service.reception import Reception
 from nexttake.daemon.sessions import snapshot
 from nexttake.daemon.sessions.store import Store
-from support import LONG, ROOT
+from support import LONG, ROOT, needs
 
 thorough = settings(max_examples=5000 if LONG else 100)
 KEYS = sorted({key for kind in protocol.REQUESTS.values() for key in kind.model_fields})
@@ -76,7 +76,7 @@ def test_a_spooled_packet_is_handled_refused_or_not_osc(folder, name, packet):
     assert len(outcomes) == bool(spool.NAME.fullmatch(name) and is_request)
 
 
-@pytest.mark.skipif(not shutil.which("lua5.4"), reason="lua5.4 is not installed")
+@needs("lua5.4")
 @settings(max_examples=200 if LONG else 10)
 @given(st.lists(damaged(PACKETS), min_size=20, max_size=20), st.lists(TEXT, max_size=5))
 def test_the_lua_codec_survives_any_packet_and_packs_any_text(packets, texts):

@@ -15,6 +15,7 @@ from nexttake.daemon import DEMO_PHRASE
 from nexttake.daemon.cli import progress
 from nexttake.daemon.cli.options import ANY_PATH, request_flags, with_settings
 from nexttake.daemon.cli.placing import is_among, move_onto
+from nexttake.daemon.cli.signals import instead_of_leaving
 
 
 def full_path(text: str) -> Path:
@@ -44,7 +45,8 @@ def make(settings: Settings, kind: type[FileJob], source: str, flags: dict[str, 
                 elif isinstance(reply, Progress):
                     show(reply)
         if out and len(takes) == 1 and not out.is_dir():
-            takes = [move_onto(takes[0], out, sources)]
+            with instead_of_leaving(lambda: None):
+                takes = [move_onto(takes[0], out, sources)]
     except KeyboardInterrupt:
         with suppress(NexttakeError):  # it may never have been accepted
             client.cancel(job.id)

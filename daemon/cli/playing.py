@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
@@ -13,32 +12,67 @@ from blessed import Terminal
 from nexttake.bridge import protocol
 from nexttake.bridge.client import Client, new_id
 from nexttake.bridge.errors import NexttakeError
-from nexttake.bridge.protocol import Control, Play, Played, Progress, SessionControls, Take
+from nexttake.bridge.protocol import (
+    Accepted,
+    Cancel,
+    Control,
+    Play,
+    Played,
+    Progress,
+    SessionControls,
+    StopPlaying,
+    Take,
+)
 from nexttake.bridge.settings import Settings
 from nexttake.daemon import DEMO_PHRASE
 from nexttake.daemon.cli.making import full_path
 from nexttake.daemon.cli.options import ANY_PATH, request_flags, with_settings
+from nexttake.daemon.cli.signals import instead_of_leaving
 from nexttake.daemon.pco_mamba.shelf import check_composer, check_piano
 
 STEPS = {"t": ("temperature", 0.05), "d": ("density", 1), "l": ("loudness", 4), "r": ("register", 3), "o": ("room", 3)}
 HELP = "t d l r o: lower the temperature, density, loudness, register, room; capitals raise\n"
 HELP += "space: rest or take over   e: ending   q: stop\n"
+ERASE = "\r\033[K"
 NAMES = ("C", "C#", "D", "Eb", "E", "F", "F#", "G", "Ab", "A", "Bb", "B")
 
 
 class Console:
-    def __init__(self, client: Client, name: str, controls: SessionControls) -> None:
-        self._client, self._name, self._controls = client, name, controls
+    def __init__(self, client: Client, job: Play, controls: SessionControls) -> None:
+        self._client, self._job, self._name, self._controls = client, job, job.session, controls
         self._keys: set[int] = set()
         self._progress: Progress | None = None
-        self.started = threading.Event()
+        self._stop, self._cancel = StopPlaying(session=job.session), Cancel(id=job.id)
+        self._is_leaving = self._has_ended = False
 
     def set(self, control: str, value: float | str) -> None:
         gesture = Control.checked({"session": self._name, "control": control, "value": value})
         self._controls = gesture.applied(self._controls)
         self._client.send(gesture)
 
-    def press(self, key: str) -> None:
+    def run(self, terminal: bool) -> None:
+        keyboard = Terminal(stream=sys.__stderr__, force_styling=None)
+        with instead_of_leaving(self._leave), keyboard.cbreak(), ThreadPoolExecutor(1) as pool:
+            typing = pool.submit(self._read_keys, keyboard) if terminal else None
+            try:
+                self._follow(terminal)
+            finally:
+                self._has_ended = True
+                self._client.send(self._cancel)  # whatever went wrong here, the loudspeaker must not play on
+            if typing:
+                typing.result()
+
+    def _leave(self) -> None:
+        """Until this job plays, a stop could hit another."""
+        self._is_leaving = True
+        self._client.send(self._stop if self._progress else self._cancel)
+
+    def _read_keys(self, keyboard: Terminal) -> None:
+        with suppress(EOFError):
+            while not self._has_ended:
+                self._press(keyboard.inkey(0.1))
+
+    def _press(self, key: str) -> None:
         if key.lower() in STEPS:
             control, step = STEPS[key.lower()]
             value = getattr(self._controls, control)
@@ -49,24 +83,28 @@ class Console:
             self._client.send((protocol.Rest if playing else protocol.TakeOver)(session=self._name))
         elif key == "e":
             self.set("ending", 8)
+        elif key == "q":
+            self._leave()
 
-    def follow(self, job: Play, shown: bool) -> None:
+    def _follow(self, shown: bool) -> None:
         try:
-            for reply in self._client.run(job):
-                if isinstance(reply, Take):
-                    click.echo("\r\033[K" * shown, err=True, nl=False)
+            for reply in self._client.run(self._job):
+                if isinstance(reply, Accepted) and self._is_leaving:  # the daemon did not know the job then
+                    self._leave()
+                elif isinstance(reply, Take):
+                    click.echo(ERASE * shown, err=True, nl=False)
                     click.echo(reply.path)
                     shown = False
                 elif isinstance(reply, Played):
                     (self._keys.add if reply.velocity else self._keys.discard)(reply.key)
                 elif isinstance(reply, Progress) and reply.buffer is not None:
-                    self._progress = reply
-                    self.started.set()
+                    begins, self._progress = not self._progress, reply
+                    if begins:
+                        click.echo(f"{ERASE * shown}Session {self._name}\n{HELP * shown}", err=True, nl=False)
                 if shown:
-                    click.echo(f"\r\033[K{self._line()[: shutil.get_terminal_size().columns - 1]}", err=True, nl=False)
+                    click.echo(ERASE + self._line()[: shutil.get_terminal_size().columns - 1], err=True, nl=False)
         finally:
-            self.started.set()
-            click.echo("\r\033[K" * shown, err=True, nl=False)
+            click.echo(ERASE * shown, err=True, nl=False)
             if self._progress and self._progress.underruns:
                 click.echo(f"Underruns: {self._progress.underruns}", err=True)
 
@@ -97,25 +135,11 @@ def play(settings: Settings, prompt: str | None, name: str | None, **flags: Any)
     check_piano(wanted.piano, settings.pianos)
     check_composer(wanted.composer, settings.composers)
     client, record = Client(settings), Store(settings.sessions).find(name)
-    console = Console(client, name, record.controls if record else SessionControls())
+    console = Console(client, job, record.controls if record else SessionControls())
     client.start()
     for control, value in controls.items():
         console.set(control, value)
     if prompt or not ((record and record.steps) or job.midi_in or job.wait):
         path = full_path(prompt) if prompt else DEMO_PHRASE
         client.takes(protocol.Listen.checked({"id": new_id(), "session": name, "path": str(path), "seed": job.seed}))
-    click.echo(f"Session {name}\n{HELP * terminal}", err=True, nl=False)
-    keyboard = Terminal(stream=sys.__stderr__, force_styling=None)
-    with keyboard.cbreak(), ThreadPoolExecutor(1) as pool:
-        following = pool.submit(console.follow, job, terminal)
-        try:
-            console.started.wait()
-            while terminal and not following.done() and (key := keyboard.inkey(0.1)) != "q":
-                console.press(key)
-            if not terminal:
-                following.exception()
-        except (KeyboardInterrupt, EOFError):
-            pass
-        finally:
-            client.send(protocol.StopPlaying(session=name))
-        following.result()
+    console.run(terminal)

@@ -1,6 +1,5 @@
 """Audio files in and out."""
 
-import shutil
 import subprocess
 
 import numpy as np
@@ -13,7 +12,7 @@ from hypothesis import strategies as st
 from nexttake.bridge.errors import NexttakeError
 from nexttake.daemon.audio import destination, region, tape, wav
 from nexttake.daemon.audio.resample import Resampler
-from support import PHRASE, RATE
+from support import PHRASE, RATE, needs
 
 AUDIO = PHRASE[: 4 * RATE]
 FORMATS = [
@@ -82,7 +81,7 @@ def test_a_take_reads_back_with_its_overs_time_stamp_and_record(tmp_path):
         assert (file.subtype, file.comment) == ("FLOAT", '{"seed": 12}')
 
 
-@pytest.mark.skipif(not shutil.which("sndfile-info"), reason="sndfile-programs is not installed")
+@needs("sndfile-info")
 def test_another_program_reads_the_time_stamp(tmp_path):
     (tmp_path / "a.wav").write_bytes(wav.header(len(AUDIO), 2, RATE, 0x123456, "") + AUDIO.tobytes())
     assert "0x000123456" in subprocess.check_output(["sndfile-info", "--broadcast", tmp_path / "a.wav"], text=True)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -17,7 +16,7 @@ from nexttake.bridge.client import new_id
 from nexttake.daemon.audio import midi, wav
 from nexttake.daemon.audio.notes import notes_of
 from nexttake.daemon.audio.resample import resample
-from support import PHRASE, PHRASE_PITCHES, RATE, decibels, read
+from support import PHRASE, PHRASE_PITCHES, RATE, decibels, needs, read
 
 
 def pairs(take):
@@ -78,7 +77,7 @@ def test_a_repeat_makes_no_second_job(osc, daemon, connect, prompt):
     assert osc.ask("job", "never sent")[0][:3] == ["error", "never sent", "unknown"]
 
 
-@pytest.mark.skipif(not shutil.which("oscsend"), reason="liblo-tools is not installed")
+@needs("oscsend")
 def test_oscsend_with_a_reply_port(osc, daemon, prompt):
     send = ["oscsend", "127.0.0.1", str(daemon.settings.port), "/nexttake/continue", "fSfsf"]
     subprocess.run([*send, "41", prompt, "1", "reply", str(osc.port)], check=True)

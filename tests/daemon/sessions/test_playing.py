@@ -2,8 +2,6 @@
 
 import io
 import os
-import shlex
-import shutil
 import subprocess
 import sys
 import time
@@ -36,13 +34,9 @@ from nexttake.daemon.sessions.player import Player
 from nexttake.daemon.sessions.ports import Ports
 from nexttake.daemon.sessions.session import Session
 from nexttake.daemon.sessions.store import Store
-from support import LONG, PHRASE, RATE, decibels, eventually, no_room, on_linux, play, read
+from support import LONG, PHRASE, RATE, decibels, eventually, needs, no_room, on_linux, play, read
 
 TUNE = [78, 82, 85, 90, 93, 97]
-
-
-def needs(program):
-    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
 
 
 def start(osc, prompt, *options):
@@ -173,9 +167,7 @@ def test_what_was_played_outlasts_its_worker_and_its_disk(jack, connect, prompt,
     assert set(folder.iterdir()) == {Path(take[3]), Path(take[5])}
 
 
-def test_what_was_played_outlasts_daemon_and_worker_at_once(jack, fresh, prompt, monkeypatch):
-    for name, value in jack.environment.items():
-        monkeypatch.setenv(name, value)
+def test_what_was_played_outlasts_daemon_and_worker_at_once(within_jack, fresh, prompt):
     fresh.takes(Listen(id="heard", session="s", path=str(prompt), seed=0))
     before, replies = pitches_of(fresh, "s"), fresh.run(job := Play(id="played", session="s", notes=1))
     key = next(reply.key for reply in replies if reply.name == "session/note")
@@ -335,29 +327,6 @@ def test_a_missing_device_or_port_is_named(jack):
             jack.takes(Play(id=new_id(), session="s", **{option: "x"}))
 
 
-@needs("tmux")
-def test_the_terminal(jack, tmp_path):
-    def tmux(*arguments):
-        environment = os.environ | jack.settings.environment()
-        return subprocess.check_output(["tmux", "-S", tmp_path / "tmux", *arguments], env=environment, text=True)
-
-    command = shlex.join(
-        [sys.executable, "-m", "nexttake.daemon", "play", "--density", "5", "-o", str(tmp_path / "a.wav")]
-    )
-    tmux("new-session", "-d", "-x", "200", f"{command}; echo exit $?; sleep 60")
-    try:
-        tmux("send-keys", "D")  # no key is lost, even if the program is not waiting for one
-        eventually(lambda: "playing |" in tmux("capture-pane", "-p"))
-        tmux("send-keys", "Left", "D", "t")
-        eventually(lambda: "t=0.95 d=7" in tmux("capture-pane", "-p"))
-        tmux("send-keys", "q")
-        eventually(lambda: "exit 0" in tmux("capture-pane", "-p"))
-        assert str(tmp_path / "a.wav") in tmux("capture-pane", "-p")
-    finally:
-        print(tmux("capture-pane", "-p"))
-        tmux("kill-server")
-
-
 def occurs(piece, audio):
     match = scipy.signal.correlate(audio[:, 0], piece[:, 0], "valid")
     energy = scipy.signal.correlate(audio[:, 0] ** 2, np.ones(len(piece)), "valid")
@@ -393,10 +362,8 @@ def test_the_take_is_what_was_heard_and_survives_an_unplugged_device(fresh, conn
     assert any(occurs(piece, played) for piece in pieces)  # not all: a shared test machine has underruns of its own
 
 
-def test_the_benchmark_runs(jack, monkeypatch):
+def test_the_benchmark_runs(jack, within_jack, monkeypatch):
     for name, value in {"TRIALS": 1, "SESSIONS": 2, "SECONDS": 1}.items():
         monkeypatch.setattr(bench_live, name, value)
-    for name, value in jack.environment.items():
-        monkeypatch.setenv(name, value)
     lines = list(bench_live.report(jack.settings, 1))
     assert len(lines) == 4

@@ -3,7 +3,7 @@
 import os
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from nexttake.bridge import VERSION, osc
@@ -49,6 +49,10 @@ def _answers(reply: Reply, request: Request) -> bool:
     return getattr(reply, "id", "") in ("", getattr(request, "id", ""))
 
 
+def _is_bearable(silence: float) -> bool:
+    return silence < PATIENCE
+
+
 class Client:
     def __init__(self, settings: Settings | None = None) -> None:
         self.settings = settings or Settings.load()
@@ -56,7 +60,9 @@ class Client:
     def status(self, details: bool = False) -> State | None:
         """None if no daemon runs. A daemon of another version gives no details."""
         if (state := self._state(Status())) and state.device == "starting":
-            next(self._exchange(Ping(), 10 * RESEND), None)  # answered once the device is known
+            next(
+                self._exchange(Ping(), lambda silence: silence < 10 * RESEND), None
+            )  # answered once the device is known
             state = self._state(Status())
         return self._state(Status(details=1)) if details and state and state.version == VERSION else state
 
@@ -120,10 +126,19 @@ class Client:
 
     def _state(self, request: Request) -> State | None:
         with suppress(NexttakeError):  # whatever answered is not nexttake
-            return next((reply for reply in self._exchange(request, 4 * RESEND) if isinstance(reply, State)), None)
+            replies = self._exchange(request, self._may_be_busy)
+            return next((reply for reply in replies if isinstance(reply, State)), None)
         return None
 
-    def _exchange(self, request: Request, patience: float = PATIENCE) -> Iterator[Reply]:
+    def _may_be_busy(self, silence: float) -> bool:
+        """A silent port is another program's, unless the daemon runs: it may be waiting for a disk to spin up."""
+        if silence < 4 * RESEND:
+            return True
+        from nexttake.bridge.launch import is_running
+
+        return _is_bearable(silence) and is_running(self.settings)
+
+    def _exchange(self, request: Request, waits: Callable[[float], bool] = _is_bearable) -> Iterator[Reply]:
         """Yield replies until nobody answers. Every request can be sent again without harm."""
         packet = osc.pack(request, exact=True)
         with socket.socket(type=socket.SOCK_DGRAM) as link, suppress(ConnectionError):
@@ -133,7 +148,7 @@ class Client:
             link.settimeout(RESEND)
             link.send(packet)
             silences = 0
-            while silences * RESEND < patience:
+            while waits(silences * RESEND):
                 try:
                     received = link.recv(osc.LARGEST_PACKET)
                 except TimeoutError:

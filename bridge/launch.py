@@ -8,13 +8,26 @@ import threading
 import time
 from collections.abc import Callable
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.settings import Settings, private_file
 
 PATIENCE = 60  # seconds
 SERVE = [sys.executable, "-P", "-m", "nexttake.daemon", "serve", "--quiet"]
+
+
+def daemon_lock(settings: Settings) -> FileLock:
+    """A daemon holds it for as long as it runs."""
+    return FileLock(settings.make_home() / "daemon.lock")
+
+
+def is_running(settings: Settings) -> bool:
+    try:
+        with daemon_lock(settings).acquire(timeout=0):
+            return False
+    except Timeout:
+        return True
 
 
 def launch(settings: Settings, answers: Callable[[], bool]) -> None:

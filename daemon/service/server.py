@@ -8,10 +8,11 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from logging.handlers import RotatingFileHandler
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from nexttake.bridge import VERSION, osc
 from nexttake.bridge.errors import NexttakeError
+from nexttake.bridge.launch import daemon_lock
 from nexttake.bridge.protocol import Reply
 from nexttake.bridge.settings import LOOPBACK, Settings, private_file
 from nexttake.daemon.service import ports, spool
@@ -42,7 +43,7 @@ def serve(settings: Settings, quiet: bool) -> None:
     """Run until `stop`, Ctrl-C or SIGTERM."""
     access = Access(settings)
     try:
-        lock = FileLock(settings.make_home() / "daemon.lock").acquire(timeout=1)  # the last one may be on its way out
+        lock = daemon_lock(settings).acquire(timeout=1)  # the last one may be on its way out
     except Timeout:
         raise NexttakeError(f"A daemon already runs for {settings.home}; use its port, or stop it.", "busy") from None
     with lock, ExitStack() as stack:

@@ -1,13 +1,15 @@
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 
+import psutil
 import pytest
 
 from nexttake.bridge.client import Client, new_id
 from nexttake.bridge.protocol import Continue
 from nexttake.daemon.research.rig import reserved_port
-from support import submit
+from support import frozen, submit
 
 
 @pytest.mark.parametrize("lost", [b"/nexttake/continue", b"/nexttake/accepted", b"/nexttake/take", b"/nexttake/done"])
@@ -36,6 +38,14 @@ def test_a_lost_datagram_loses_nothing(daemon, prompt, lost, options):
     assert any(seen)
     assert [take.index for take in takes] == list(range(count))
     assert len(list(prompt.parent.glob("prompt-take*.wav"))) == count
+
+
+def test_a_daemon_that_stands_still_is_waited_for(daemon):
+    process = psutil.Process(daemon.status().pid)
+    with ThreadPoolExecutor() as pool, frozen(process):
+        asking = pool.submit(daemon.status)
+        assert not wait([asking], 3).done
+    assert asking.result().pid == process.pid
 
 
 def test_a_client_that_is_lent_the_daemons_port_lets_go_of_it(fresh, monkeypatch):

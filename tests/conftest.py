@@ -69,8 +69,7 @@ def jack_name():
 
 
 @pytest.fixture(scope="session")
-def jack(base_settings, jack_name):
-    """A client of a daemon whose sound device and MIDI ports are those of a JACK server with the dummy driver."""
+def jack_daemon(base_settings, jack_name):
     if not shutil.which("jackd"):
         pytest.skip("jackd is not installed")
     settings = {"JACK_DEFAULT_SERVER": jack_name, "JACK_NO_START_SERVER": "1", "JACK_NO_AUDIO_RESERVATION": "1"}
@@ -84,6 +83,16 @@ def jack(base_settings, jack_name):
         yield client
         client.stop()
         server.terminate()
+
+
+@pytest.fixture
+def jack(request):
+    """A client of a daemon whose sound device and MIDI ports are those of a JACK server with the dummy driver.
+
+    Test processes take turns: JACK names a client's socket without its server, so two PortAudios would share one.
+    """
+    with FileLock(Path(tempfile.gettempdir(), f"nexttake-{getpass.getuser()}-jack.lock")):
+        yield request.getfixturevalue("jack_daemon")
 
 
 @pytest.fixture

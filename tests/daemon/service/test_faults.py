@@ -6,7 +6,7 @@ import random
 import shutil
 import time
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +37,7 @@ from nexttake.daemon.service.journal import Journal
 from nexttake.daemon.service.ledger import Ledger
 from nexttake.daemon.sessions.store import Store
 from nexttake.daemon.workers.work import FILE_KEYS
-from support import LONG, RATE, eventually, gone, mix_and_stem, no_room, on_linux, read, submit
+from support import LONG, RATE, eventually, frozen, gone, mix_and_stem, no_room, on_linux, read, submit
 
 
 def mixed_jobs(count, prompt, song, out):
@@ -203,9 +203,10 @@ def test_sources_that_change_and_folders_that_go_while_a_job_waits(daemon, osc, 
     errors = [osc.until("done", "error")[-1] for _ in ids]
     for error, said in zip(errors, ["cancelled", "changed after", "does not exist", "folder that exists"], strict=True):
         assert said in error[3]
-    osc.send("continue", new_id(), prompt, 30, "out", tmp_path / "vanished")
-    osc.until_playing()
-    shutil.rmtree(tmp_path / "vanished")
+    with frozen(worker_of(daemon)):
+        osc.send("continue", new_id(), prompt, 1, "out", tmp_path / "vanished")
+        eventually(lambda: daemon.status().running)
+        shutil.rmtree(tmp_path / "vanished")
     assert "No such file" in osc.until("done", "error")[-1][3]
 
 
@@ -216,9 +217,11 @@ def test_a_full_disk(daemon, osc, prompt):
         assert "check the disk" in osc.ask("continue", new_id(), prompt, 5)[-1][3]
     assert len(list(prompt.parent.iterdir())) == 2
 
-    osc.send("continue", job := new_id(), prompt, 60)
-    osc.until_playing()
-    with no_room(psutil.Process(daemon.status().pid), 1):
+    with ExitStack() as disk:
+        with frozen(worker_of(daemon)):
+            osc.send("continue", job := new_id(), prompt, 1)
+            eventually(lambda: daemon.status().running)
+            disk.enter_context(no_room(psutil.Process(daemon.status().pid), 1))
         eventually(lambda: workers_of(daemon, "piano")[0]["state"] == "idle")
         assert "Cannot write" in osc.ask("continue", new_id(), prompt, 1)[-1][3]
         osc.send("job", job)
@@ -232,13 +235,14 @@ def test_an_edit_resumes_and_spreads_and_its_idle_workers_leave(daemon, tmp_path
     soundfile.write(mix := tmp_path / "mix.wav", mix_and_stem(21)[0], RATE)
     job = Edit(id=new_id(), path=str(mix), stem="all", target="violin", steps=2, output="mix")
     (expected,) = daemon.takes(job)
-    with own_daemon(daemon.settings, device="cpu,cpu", idle_minutes=0.03, cache=tmp_path / "cache") as client:
+    with own_daemon(daemon.settings, device="cpu,cpu", cache=tmp_path / "cache") as client:
         parts, replies = client.settings.home / "parts", client.run(job)
         next(reply for reply in replies if isinstance(reply, Progress) and any(parts.glob("*/*[!t]")))
         assert len(workers_of(client, "edit")) == 2
         (process := psutil.Process(client.status().pid)).kill()
         eventually(lambda: gone(process))
         finished = {path: path.stat().st_mtime_ns for path in parts.glob("*/*[!t]")}
+        client.settings = client.settings.model_copy(update={"idle_minutes": 0.03})
         for _ in client.run(job):
             with suppress(FileNotFoundError):  # the job has ended
                 assert {path: path.stat().st_mtime_ns for path in finished} == finished

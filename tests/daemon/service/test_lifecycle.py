@@ -13,7 +13,7 @@ from nexttake.bridge.client import Client
 from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.protocol import Continue
 from nexttake.daemon.research.rig import own_daemon, worker_of
-from support import command, eventually, gone, run
+from support import command, eventually, frozen, gone, run, submit
 
 
 def test_clients_that_start_at_once_share_one_daemon(fresh, prompt):
@@ -74,11 +74,13 @@ def test_a_hung_worker_is_replaced_and_none_outlives_the_daemon(base_settings, e
 def test_stop_can_drain_the_queue(fresh, connect, prompt):
     fresh.start()
     osc = connect(fresh)
-    osc.send("continue", "a", prompt, 20)
-    osc.send("continue", "b", prompt, 1)
-    osc.send("stop", "drain", 1)
-    assert osc.ask("continue", "late", prompt, 1)[-1][:3] == ["error", "late", "busy"]
-    assert run(fresh.settings, "stop", "--drain").stdout == "Stopped.\n"
+    with frozen(worker_of(fresh)):
+        for job in "ab":
+            submit(fresh, Continue(id=job, path=str(prompt), seconds=1))
+            osc.send("job", job)
+        stopping = subprocess.Popen(**command(fresh.settings, "stop", "--drain"))
+        eventually(lambda: "stopping" in osc.ask("continue", "late", "/nowhere.wav", 1)[-1][3])
+    assert stopping.communicate()[0] == "Stopped.\n"
     assert [osc.until("done", "error")[-1] for _ in "ab"] == [["done", "a"], ["done", "b"]]
     assert fresh.status() is None
 

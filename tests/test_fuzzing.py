@@ -21,6 +21,7 @@ from nexttake.daemon.service.access import Access
 from nexttake.daemon.service.reception import Reception
 from nexttake.daemon.sessions import snapshot
 from nexttake.daemon.sessions.store import Store
+from nexttake.daemon.sessions.unheard import Unheard
 from support import LONG, ROOT, needs
 
 thorough = settings(max_examples=5000 if LONG else 100)
@@ -182,3 +183,13 @@ def test_a_damaged_session_opens_or_is_named(engine, folder, suffix, data):
     except NexttakeError as error:
         outcome = error.message
     assert isinstance(outcome, int) or "damaged" in outcome or "newer" in outcome
+
+
+@thorough
+@given(st.binary(max_size=200))
+def test_a_damaged_log_of_keys_gives_playable_notes(rows):
+    notes, seconds = Unheard(rows).phrase()
+    assert 0 < seconds < 1e10
+    assert all(
+        0 <= onset <= seconds and length >= 0 and 0 < velocity < 128 for onset, length, _, velocity in notes.tolist()
+    )

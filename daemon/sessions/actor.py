@@ -15,7 +15,7 @@ from nexttake.daemon.workers.messages import Release, Spent, Stamped, cancelled
 from nexttake.daemon.workers.reporting import Reporter
 from nexttake.daemon.workers.work import Work
 
-IDLE = 0.5  # seconds after which moved controls are saved
+SAVING = 0.5  # seconds after which a control or a key is on the disk
 
 
 class Actor(threading.Thread):
@@ -24,14 +24,15 @@ class Actor(threading.Thread):
         self._session_name, self._shared = name, shared
         self.inbox: Inbox = queue.SimpleQueue()
         self._session: Session | None = None
-        self._unsaved = False
+        self._save_at: float | None = None
 
     def run(self) -> None:
         while True:
-            try:
-                order = self.inbox.get(timeout=IDLE if self._unsaved else None)
-            except queue.Empty:
+            if self._save_at and time.monotonic() >= self._save_at:
                 self._shared.guarded(self._save, "")
+            try:
+                order = self.inbox.get(timeout=self._save_at and max(self._save_at - time.monotonic(), 0))
+            except queue.Empty:
                 continue
             if isinstance(order, Release):
                 self._shared.guarded(self._close, "")
@@ -47,31 +48,33 @@ class Actor(threading.Thread):
     def _open(self) -> Session:
         """A session that was deleted from the command line is new again."""
         store, name = self._shared.store, self._session_name
-        if self._session is None or (self._session.record.steps and not store.find(name)):
+        was_saved = self._session and (self._session.record.steps or self._session.unheard.saved)
+        if self._session is None or (was_saved and not store.find(name)):
             self._session = Session(self._shared.engine, store, name)
+            if self._session.unheard.rows:  # left by a kill, and perhaps timed by another clock than those to come
+                self._shared.heavy(self._session.hear_keyboard)
         return self._session
 
     def _save(self) -> None:
-        self._unsaved = False
-        if self._session:
-            self._shared.store.save(self._open().record)
+        if self._save_at:
+            self._save_at = None
+            self._open().save()
 
     def _close(self) -> None:
         if self._session:
             self._shared.heavy(self._open().hear_keyboard)
-        if self._unsaved:
-            self._save()
+        self._save()
 
     def _gesture(self, stamped: Stamped) -> None:
-        gesture, session = stamped.gesture, self._session or self._open()
-        match gesture:
-            case protocol.Note():
-                session.keyboard.key(stamped.arrived - gesture.age, gesture.key, gesture.velocity)
-            case protocol.Pedal():
-                session.keyboard.pedal(stamped.arrived - gesture.age, gesture.value)
-            case protocol.Control():
-                session.control(gesture)
-                self._unsaved = True
+        gesture = stamped.gesture
+        if not isinstance(gesture, protocol.Note | protocol.Pedal | protocol.Control):
+            return
+        session = self._session if self._session and self._save_at else self._open()
+        if isinstance(gesture, protocol.Control):
+            session.control(gesture)
+        else:
+            session.unheard.add(gesture, stamped.arrived)
+        self._save_at = self._save_at or time.monotonic() + SAVING
 
     def _job(self, work: Work) -> None:
         request, shared, began, session = work.request, self._shared, time.monotonic(), self._open()
@@ -83,20 +86,18 @@ class Actor(threading.Thread):
             if shared.quitting.is_set():
                 raise SystemExit
 
-        report, before = Reporter(request.id, shared.send, check), session.record.model_copy()
-        try:
-            with shared.working:
-                check()
-                session.hear_keyboard()
-                if self._unsaved:  # a second attempt at the job must find the same controls
-                    self._save()
-                before = session.record.model_copy()
-                self._step(session, work, request, report)
-        except BaseException:
-            if session.record.steps != before.steps or session.record.seed != before.seed:
-                session.record = before
-                session.truncate(len(before.steps))
-            raise
+        with shared.working:
+            check()
+            session.hear_keyboard()
+            self._save()  # a second attempt at the job must find the same controls
+            before = session.record.model_copy()
+            try:
+                self._step(session, work, request, Reporter(request.id, shared.send, check))
+            except BaseException:
+                if session.record.steps != before.steps or session.record.seed != before.seed:
+                    session.record = before
+                    session.truncate(len(before.steps))
+                raise
         if isinstance(request, Play):
             Performance(shared, self.inbox, session, work, request).run()
         shared.send(Spent(request.id, time.monotonic() - began))

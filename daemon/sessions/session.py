@@ -10,7 +10,6 @@ from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.protocol import Control, Listen, Next, Take
 from nexttake.daemon.audio import midi
 from nexttake.daemon.audio.arrays import Floats, Frames
-from nexttake.daemon.audio.keyboard import Keyboard
 from nexttake.daemon.audio.notes import Notes, ended_by, shifted
 from nexttake.daemon.audio.region import open_region
 from nexttake.daemon.audio.resample import Converted
@@ -22,6 +21,7 @@ from nexttake.daemon.pco_mamba.shelf import DEFAULT_PIANO
 from nexttake.daemon.pco_mamba.steering import Steering
 from nexttake.daemon.sessions import snapshot
 from nexttake.daemon.sessions.store import Kind, Record, Store
+from nexttake.daemon.sessions.unheard import Unheard
 from nexttake.daemon.workers.piano_steering import steering_of
 from nexttake.daemon.workers.piano_takes import Advancer, draft_takes
 from nexttake.daemon.workers.sources import check_unchanged
@@ -34,7 +34,7 @@ class Session:
     def __init__(self, engine: Engine, store: Store, name: str) -> None:
         self.engine, self._store = engine, store
         self.record = store.find(name) or Record(name=name, seed=secrets.randbelow(FRESH_SEEDS))
-        self.keyboard = Keyboard()
+        self.unheard = Unheard(store.keys(self.record.unheard) if self.record.unheard else b"")
         self.moved: set[str] = set()  # controls that the stream has not been told of
         self._heard: sound.Sound | None = None  # before the piano and room controls
         self._recorded = False
@@ -102,9 +102,21 @@ class Session:
 
     def hear_keyboard(self) -> None:
         """What was played into the session while it was not playing."""
-        if len(notes := self.keyboard.take()):
-            start = notes["onset"][0]
-            self._read(shifted(notes, -start), max(self.keyboard.latest - start, 0.01), "")
+        (notes, seconds), log = self.unheard.phrase(), self.record.unheard
+        if len(notes):
+            self._read(notes, seconds, "")
+        self.unheard, self.record.unheard = self.unheard.after_hearing(), ""
+        if log:
+            self._store.drop_keys(log)
+
+    def save(self) -> None:
+        """What has changed since the last step: controls, and keys."""
+        if rows := bytes(self.unheard.rows[self.unheard.saved :]):
+            self.record.unheard = self.record.unheard or secrets.token_hex(12)
+        self._store.save(self.record)
+        if rows:
+            self._store.add_keys(self.record.unheard, self.unheard.saved, rows)
+            self.unheard.saved += len(rows)
 
     def next(self, work: Work, request: Next, report: Report, advancer: Advancer) -> Take:
         stream = self.stream()

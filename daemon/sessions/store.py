@@ -5,10 +5,11 @@ of that step and the state after it. So forking and rewinding write one small fi
 """
 
 import hashlib
+import os
 import secrets
 import unicodedata
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -45,6 +46,7 @@ class Record(BaseModel):
     steps: list[Step] = []
     rewound: str = ""  # the job that last did so
     forked: str = ""  # the job that made it
+    unheard: str = ""  # names the log of the keys that were played since the last step
 
     @property
     def end(self) -> float:
@@ -52,7 +54,7 @@ class Record(BaseModel):
 
     def extended(self, kind: Kind, job: str, seconds: float) -> "Record":
         step = Step(kind=kind, job=job, state=secrets.token_hex(12), end=self.end + seconds)
-        return self.model_copy(update={"steps": [*self.steps, step]})
+        return self.model_copy(update={"steps": [*self.steps, step], "unheard": ""})
 
     def ends_with(self, job: str) -> bool:
         return bool(self.steps) and self.steps[-1].job == job
@@ -110,6 +112,22 @@ class Store:
                 write_whole(self._state_file(record.steps[-1]), state)
             write_whole(self._path(record.name), record.model_dump_json(indent=1).encode())
 
+    def keys(self, log: str) -> bytes:
+        with suppress(FileNotFoundError):  # the record is saved first
+            return self._log_file(log).read_bytes()
+        return b""
+
+    def add_keys(self, log: str, start: int, rows: bytes) -> None:
+        """In place of whatever a failed attempt has left after `start`."""
+        with self._log_file(log).open("ab") as file:
+            file.truncate(start)
+            file.write(rows)
+            file.flush()
+            os.fsync(file.fileno())
+
+    def drop_keys(self, log: str) -> None:
+        self._log_file(log).unlink(missing_ok=True)
+
     def salvage(self, name: str, job: str, notes: Notes, seconds: float) -> None:
         """Adds a stretch whose state died with its worker. `notes` are timed from its start."""
         if (record := self.find(name)) and not record.ends_with(job):
@@ -118,7 +136,7 @@ class Store:
     def fork(self, record: Record, name: str, seed: int | None, job: str) -> None:
         if not (other := self.find(name)):
             seed = record.seed if seed is None else seed
-            self.save(record.model_copy(update={"name": name, "seed": seed, "forked": job}))
+            self.save(record.model_copy(update={"name": name, "seed": seed, "forked": job, "unheard": ""}))
         elif other.forked != job:  # otherwise this is a second attempt
             raise NexttakeError(f"There is a session {name!r} already; choose another name.")
 
@@ -129,14 +147,18 @@ class Store:
         self.sweep()
 
     def sweep(self) -> None:
-        """Remove the states that no session leads to. If any session cannot be read, nothing goes."""
+        """Remove the states and logs that no session leads to. If any session cannot be read, nothing goes."""
         with self._locked():
             try:
-                used = {self._state_file(step) for record in self.all() for step in record.steps}
+                records = self.all()
             except NexttakeError:
                 return
-            for path in {*self._folder.glob("*.safetensors"), *self._folder.glob("*.part")} - used:
-                path.unlink()
+            used = {self._state_file(step) for record in records for step in record.steps}
+            used |= {self._log_file(record.unheard) for record in records}
+            for path in {
+                path for kind in ("safetensors", "keys", "part") for path in self._folder.glob(f"*.{kind}")
+            } - used:
+                path.unlink(missing_ok=True)
 
     def notes(self, record: Record) -> Notes:
         """Everything heard and played, on the session's timeline."""
@@ -148,6 +170,9 @@ class Store:
 
     def _state_file(self, step: Step) -> Path:
         return self._folder / f"{Path(step.state).name}.safetensors"
+
+    def _log_file(self, log: str) -> Path:
+        return self._folder / f"{Path(log).name}.keys"
 
     def _path(self, name: str) -> Path:
         return self._folder / f"{hashlib.sha256(identity(name).encode()).hexdigest()[:24]}.json"

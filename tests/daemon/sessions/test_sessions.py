@@ -7,12 +7,15 @@ import pytest
 import soundfile
 
 from nexttake.bridge.client import new_id
+from nexttake.bridge.protocol import Note, Pedal
 from nexttake.daemon.audio import midi, wav
 from nexttake.daemon.audio.notes import notes_of
+from nexttake.daemon.research.rig import worker_of
 from nexttake.daemon.sessions import snapshot
 from nexttake.daemon.sessions.session import Session
 from nexttake.daemon.sessions.store import Store
-from support import PHRASE, PHRASE_PITCHES, RATE, decibels, play, read, run
+from nexttake.daemon.sessions.unheard import ROW, Unheard
+from support import PHRASE, PHRASE_PITCHES, RATE, decibels, eventually, play, read, run
 
 FORMAT_1 = Path(__file__).with_name("format-1")
 
@@ -145,6 +148,34 @@ def test_notes_open_a_session(osc):
     assert len(notes) / 8 == pytest.approx(4, rel=0.5)
 
 
+def test_notes_that_wait_for_a_job_outlast_a_kill(fresh, connect):
+    fresh.start()
+    talk, store = Talk(connect(fresh)), Store(fresh.settings.sessions)
+    keys = [(60, 90, 30), (60, 0, 25), (64, 70, 20), (67, 50, 10), (67, 0, 0)]
+    for key, velocity, age in keys:
+        talk.tell("note", key, velocity, "age", age)
+    eventually(lambda: (record := store.find(talk.name)) and len(store.keys(record.unheard)) == len(keys) * ROW.size)
+    worker_of(fresh, "live").kill()
+    for _ in range(2):
+        talk.next(1)
+    record = store.open(talk.name)
+    assert [step.kind for step in record.steps] == ["heard", "stretch", "stretch"]
+    assert store.notes(record)[["pitch", "velocity"]][:3].tolist() == [(60, 90), (64, 70), (67, 50)]
+    assert not list(fresh.settings.sessions.glob("*.keys"))
+
+
+def test_the_pedal_stays_down_across_a_job():
+    unheard = Unheard()
+    unheard.add(Pedal(session="s", value=127), 5)
+    unheard = unheard.after_hearing()
+    for when, gesture in enumerate(
+        [Note(session="s", key=60, velocity=v) for v in (80, 0)] + [Pedal(session="s", value=0)]
+    ):
+        unheard.add(gesture, 10 + when)
+    notes, seconds = Unheard(unheard.rows + b"torn").phrase()
+    assert (notes.tolist(), seconds) == ([(0, 2, 60, 80)], 1)
+
+
 def test_bad_gestures_are_answered(talk):
     for verb, value, said in [
         ("density", 99, "density cannot be"),
@@ -179,6 +210,13 @@ def test_the_sessions_command(talk, daemon, tmp_path):
     run(settings, "sessions", "delete", "Kept copy")
     assert len(list(settings.sessions.glob("*.safetensors"))) <= states - 2
     assert "heard nothing" in talk.osc.ask(f"session/{talk.name}/next", new_id(), 1)[-1][3]
+
+
+def test_notes_for_a_deleted_session_begin_a_new_one(talk, daemon):
+    (store := Store(daemon.settings.sessions)).delete(talk.name)
+    talk.tell("note", 99, 80)
+    talk.next(1)
+    assert store.notes(store.open(talk.name))["pitch"][0] == 99
 
 
 def test_after_the_weights_change_the_notes_are_replayed(talk, daemon, engine, monkeypatch):

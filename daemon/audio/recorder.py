@@ -85,14 +85,15 @@ def salvaged(destination: Destination) -> Salvage | None:
         return None
     if PLAYED not in found:  # the worker had finished
         return Salvage({"path": audio} | ({"midi": found[".mid"]} if ".mid" in found else {}))
-    left = Salvage({"path": audio})
-    with suppress(OSError, KeyError, soundfile.SoundFileError, struct.error):  # the audio goes with what there is
+    try:
         with soundfile.SoundFile(audio) as sound:
             seconds, record = sound.frames / sound.samplerate, sound.comment
         log = found[PLAYED].read_bytes()
         played, heard = _logged(log[TEMPO.size :], seconds), _logged(found[HEARD].read_bytes(), seconds)
-        left = Salvage(left.files, merged(played, heard), seconds)
-        draft = found.get(".mid", destination.draft(".mid"))
+    except (OSError, KeyError, soundfile.SoundFileError):  # the audio goes alone
+        return Salvage({"path": audio})
+    files, draft = {"path": audio}, found.get(".mid", destination.draft(".mid"))
+    with suppress(OSError, struct.error):  # the disk is full, or the log ends within its tempo
         draft.write_bytes(midi.encoded(played, seconds, record, *TEMPO.unpack_from(log)))
-        left.files["midi"] = draft
-    return left
+        files["midi"] = draft
+    return Salvage(files, merged(played, heard), seconds)

@@ -1,11 +1,14 @@
 """Reads sampled pianos as their makers ship them, and stores them as the library wants them."""
 
 import io
+import os
 import re
 import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -120,8 +123,8 @@ def add(source: Path, name: str, own: Path) -> list[str]:
     for key, samples in pianos.items():
         draft = Path(tempfile.mkdtemp(prefix=".", dir=own))
         try:
-            for sample in samples:
-                _convert(sample, draft)
+            with ThreadPoolExecutor(os.cpu_count()) as pool:  # on this thread, libsndfile would swallow a Ctrl-C
+                list(pool.map(partial(_convert, folder=draft), samples))
             if not shelf.samples(draft):
                 raise NexttakeError(f"The samples of {source} are silent; check them.")
             draft.rename(own / key)

@@ -1,4 +1,5 @@
 import shutil
+import threading
 
 import numpy as np
 import psutil
@@ -116,3 +117,12 @@ def test_a_recording_retrieves_its_piano_among_eight(engine, base_settings, tmp_
             found = engine.listen(resample(audio, RATE, 16000)[:, None], 16000, Steering()).sound.piano
             wrong += [(name, found)] * (found != name)
     assert not wrong
+
+
+def test_samples_are_encoded_where_no_ctrl_c_can_be_lost(tmp_path, monkeypatch):
+    """An exception in one of libsndfile's callbacks is only printed, and the file goes on without those bytes."""
+    threads, write = set(), soundfile.write
+    monkeypatch.setattr(soundfile, "write", lambda *a, **k: (threads.add(threading.current_thread()), write(*a, **k)))
+    assert sample_sets.add(shelf.SHIPPED / "tonejs", "mine", tmp_path) == ["mine"]
+    assert threads
+    assert threading.main_thread() not in threads

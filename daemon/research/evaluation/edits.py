@@ -1,7 +1,6 @@
 """Scores editing methods over PolyEvalPrompts. Every output is kept as METHOD/SONG/TASK.wav, so a run resumes."""
 
 import glob
-import io
 import json
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -13,6 +12,7 @@ import torch
 from tqdm import tqdm
 
 from nexttake.bridge.errors import NexttakeError
+from nexttake.daemon.audio import wav
 from nexttake.daemon.audio.arrays import Floats, excerpt
 from nexttake.daemon.audio.region import open_region
 from nexttake.daemon.audio.resample import resample
@@ -48,8 +48,8 @@ def _read(path: Path, start: float = 0) -> Floats:
 def _kept(path: Path, make: Callable[[], Floats]) -> None:
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        soundfile.write(data := io.BytesIO(), make(), RATE, "FLOAT", format="WAV")
-        write_whole(path, data.getvalue())
+        audio = make()
+        write_whole(path, wav.header(len(audio), audio[0].size, RATE, 0, "") + wav.samples(audio))
 
 
 def _scores(folder: Path, tasks: list[Task], sources: Path, clap: perception.Clap | None) -> Row:

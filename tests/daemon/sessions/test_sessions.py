@@ -109,15 +109,15 @@ def test_requests_run_in_the_order_sent(osc, prompt):
 
 def test_sessions_take_turns_in_a_batch_and_play_as_they_would_alone(talk):
     first, second, third = talk.fork(), talk.fork("seed", 2), talk.fork("seed", 3)
-    expected = {"a": first.fork().next(6), "b": second.fork().next(4)}
+    expected = {first.name: first.fork().next(6), second.name: second.fork().next(4)}
     third.tell("next", long := new_id(), 3000)
     talk.osc.until("progress")
-    first.tell("next", "turn-a", 6)
-    second.tell("next", "turn-b", 4)
+    first.tell("next", first.name, 6)
+    second.tell("next", second.name, 4)
     takes = [talk.osc.until("take")[-1] for _ in expected]
     talk.osc.send("cancel", long)
     assert talk.osc.until("error")[-1][1:3] == [long, "cancelled"]
-    assert all(same(read(take[3])[0], expected[take[1][-1]]) for take in takes)
+    assert all(same(read(take[3])[0], expected[take[1]]) for take in takes)
 
 
 def test_piano_room_and_ending(talk):

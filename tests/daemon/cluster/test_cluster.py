@@ -32,8 +32,8 @@ def same(made, expected):
 def test_jobs_and_sessions_outlive_a_node(daemon, base_settings, prompt, tmp_path):
     soundfile.write(mix := tmp_path / "mix.wav", mix_and_stem(3)[0], RATE)
     edit = Edit(id=new_id(), path=str(mix), stem="all", target="violin", steps=6, takes=2)
-    steps = [Listen(id=new_id(), session="far", path=str(prompt), seed=1)]
-    steps += [Next(id=new_id(), session="far", seconds=2) for _ in range(3)]
+    steps = [Listen(id=new_id(), session=(name := new_id()), path=str(prompt), seed=1)]
+    steps += [Next(id=new_id(), session=name, seconds=2) for _ in range(3)]
     with (
         mock.patch.dict(os.environ, base_settings.environment()),
         local_cluster(2) as (address, nodes),
@@ -71,7 +71,7 @@ def test_jobs_and_sessions_outlive_a_node(daemon, base_settings, prompt, tmp_pat
         assert moved["place"] != live["place"]
         actor = psutil.Process(moved["pid"])
         with pytest.raises(NexttakeError, match=r"sound device|PortAudio"):  # to play, it comes to this machine
-            client.takes(Play(id=new_id(), session="far", output="no such device"))
+            client.takes(Play(id=new_id(), session=name, output="no such device"))
         same(client.takes(steps[3]), daemon.takes(steps[3]))
         assert HERE in [worker["place"] for worker in workers_of(client, "live")]
         psutil.Process(client.status().pid).kill()

@@ -2,22 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
 
 import numpy as np
 
 from nexttake.daemon.audio.notes import KEYS, LOWEST_KEY, Notes, notes_of
 
 
-def _on_the_piano(rows: list[list[float]]) -> Notes:
-    notes = notes_of(*np.array(rows).reshape(-1, 4).T)
-    return notes[(notes["pitch"] >= LOWEST_KEY) & (notes["pitch"] < LOWEST_KEY + KEYS)]
-
-
 class Keyboard:
-    def __init__(self, on_end: Callable[[Notes], None] | None = None) -> None:
-        """`on_end` gets each note once its length is known, which may be after it was taken."""
-        self._on_end = on_end
+    def __init__(self) -> None:
         self._notes: list[list[float]] = []
         self._sounding: dict[int, list[float]] = {}
         self._fingers: Counter[int] = Counter()  # editors let notes of one key overlap
@@ -51,7 +43,8 @@ class Keyboard:
             (i for i, (onset, length, *_) in enumerate(self._notes) if length == math.inf and onset >= before), None
         )
         taken, self._notes = self._notes[:count], self._notes[len(self._notes) if count is None else count :]
-        return _on_the_piano(taken)
+        notes = notes_of(*np.array(taken).reshape(-1, 4).T)
+        return notes[(notes["pitch"] >= LOWEST_KEY) & (notes["pitch"] < LOWEST_KEY + KEYS)]
 
     def _damp(self, now: float) -> None:
         for pitch in [pitch for pitch in self._sounding if not (self._pedal or self._fingers[pitch])]:
@@ -60,5 +53,3 @@ class Keyboard:
     def _end(self, pitch: int, now: float) -> None:
         if note := self._sounding.pop(pitch, None):
             note[1] = max(now - note[0], 0)
-            if self._on_end:
-                self._on_end(_on_the_piano([note]))

@@ -61,3 +61,10 @@ def ended_by(notes: Notes, end: float | NDArray[np.float64]) -> Notes:
     cut = notes.copy()
     cut["length"] = np.minimum(cut["length"], end - cut["onset"])
     return cut
+
+
+def within(notes: Notes, seconds: float) -> Notes:
+    """Earlier notes are moved to time 0, and none sounds after `seconds`."""
+    kept = notes[notes["onset"] < seconds]
+    kept["onset"] = kept["onset"].clip(0)
+    return ended_by(kept, seconds)

@@ -1,7 +1,7 @@
 """The take of a playing session. What was played cannot be made again, so its drafts can be used at every moment.
 
 The audio is a whole WAV file. A MIDI file cannot simply grow, so the notes are logged: in one draft the tempo and a
-`NoteLog` of those played, and in another those heard from the musician.
+`NoteLog` of those played, and in another the musician's `KeyLog`.
 """
 
 import os
@@ -16,7 +16,8 @@ import soundfile
 from nexttake.daemon.audio import midi, wav
 from nexttake.daemon.audio.arrays import Floats
 from nexttake.daemon.audio.destination import Destination
-from nexttake.daemon.audio.notes import NO_NOTES, NoteLog, Notes, ended_by, merged
+from nexttake.daemon.audio.key_log import KeyLog
+from nexttake.daemon.audio.notes import NO_NOTES, NoteLog, Notes, merged, within
 
 PLAYED, HEARD, TEMPO = ".played", ".heard", struct.Struct("<d")
 
@@ -40,10 +41,10 @@ class Recorder:
     def write(self, audio: Floats) -> None:
         self._frames += self._audio.write(wav.samples(audio)) // (4 * self._channels)
 
-    def note(self, played: NoteLog, heard: NoteLog, bpm: float | None) -> None:
+    def note(self, played: NoteLog, heard: KeyLog, bpm: float | None) -> None:
         _restart(self._played, TEMPO.pack(bpm or 0))
         self._played.write(played.since(self._played.tell() - TEMPO.size))
-        self._heard.write(heard.since(self._heard.tell()))
+        self._heard.write(heard.rows[self._heard.tell() :])
 
     def seal(self) -> None:
         """Makes the audio so far readable. It needs no room on the disk."""
@@ -73,11 +74,6 @@ class Salvage(NamedTuple):
     seconds: float = 0
 
 
-def _logged(data: bytes, seconds: float) -> Notes:
-    notes = NoteLog.of_bytes(data).all()
-    return ended_by(notes[notes["onset"] < seconds], seconds)
-
-
 def salvaged(destination: Destination) -> Salvage | None:
     """What a dead worker left."""
     found = {Path(path.stem).suffix: path for path in destination.drafts()}
@@ -89,7 +85,8 @@ def salvaged(destination: Destination) -> Salvage | None:
         with soundfile.SoundFile(audio) as sound:
             seconds, record = sound.frames / sound.samplerate, sound.comment
         log = found[PLAYED].read_bytes()
-        played, heard = _logged(log[TEMPO.size :], seconds), _logged(found[HEARD].read_bytes(), seconds)
+        played = within(NoteLog.of_bytes(log[TEMPO.size :]).all(), seconds)
+        heard = KeyLog(found[HEARD].read_bytes()).notes(seconds)
     except (OSError, KeyError, soundfile.SoundFileError):  # the audio goes alone
         return Salvage({"path": audio})
     files, draft = {"path": audio}, found.get(".mid", destination.draft(".mid"))

@@ -51,8 +51,6 @@ class Actor(threading.Thread):
         was_saved = self._session and (self._session.record.steps or self._session.unheard.saved)
         if self._session is None or (was_saved and not store.find(name)):
             self._session = Session(self._shared.engine, store, name)
-            if self._session.unheard.rows:  # left by a kill, and perhaps timed by another clock than those to come
-                self._shared.heavy(self._session.hear_keyboard)
         return self._session
 
     def _save(self) -> None:
@@ -73,6 +71,8 @@ class Actor(threading.Thread):
         if isinstance(gesture, protocol.Control):
             session.control(gesture)
         else:
+            if session.unheard.is_inherited:
+                self._shared.heavy(session.hear_keyboard)
             session.unheard.add(gesture, stamped.arrived)
         self._save_at = self._save_at or time.monotonic() + SAVING
 

@@ -3,8 +3,9 @@
 import numpy as np
 
 from nexttake.bridge.protocol import Control, Gesture, Note, Pedal, Rest, TakeOver
+from nexttake.daemon.audio.key_log import KeyLog
 from nexttake.daemon.audio.keyboard import Keyboard
-from nexttake.daemon.audio.notes import NoteLog, Notes
+from nexttake.daemon.audio.notes import Notes
 from nexttake.daemon.pco_mamba.composing import Mind
 from nexttake.daemon.pco_mamba.live import DELAY
 from nexttake.daemon.pco_mamba.networks.performer import RATE
@@ -19,8 +20,7 @@ class Duet:
     def __init__(self, session: Session, mind: Mind) -> None:
         self._session, self._composing = session, session.engine.composing
         self.mind, self.clock = mind, 0
-        self.heard = NoteLog()
-        self._keyboard = Keyboard(lambda notes: self.heard.add(self._placed(notes)))
+        self.heard, self._keyboard = KeyLog(), Keyboard()
         self._waiting = False  # for the player to pause
         self._moved_at = 0  # what was audible when a control last moved: a downbeat is given by ear
 
@@ -28,10 +28,12 @@ class Duet:
         """Returns whether the session's own notes are to stop."""
         match gesture:
             case Note():
+                self.heard.add(gesture, when)
                 self._keyboard.key(when - gesture.age, gesture.key, gesture.velocity)
                 self._waiting = self._waiting or bool(gesture.velocity)
                 return bool(gesture.velocity) and self._rest()
             case Pedal():
+                self.heard.add(gesture, when)
                 self._keyboard.pedal(when - gesture.age, gesture.value)
             case TakeOver():
                 self.take_over()
@@ -62,8 +64,6 @@ class Duet:
     def finish(self) -> Mind:
         """The resting composer, for a clock that starts now."""
         self._read(np.inf)
-        self._keyboard.pedal(self.clock / RATE, 0)
-        self._keyboard.lift(self.clock / RATE)
         return self.mind._replace(upcoming=None).earlier(self.clock)
 
     def _rest(self) -> bool:
@@ -76,8 +76,5 @@ class Duet:
 
     def _read(self, before: float) -> None:
         if len(notes := self._keyboard.take(before)):
-            self.mind = self._composing.read(self.mind, self._placed(notes), self.clock).mind
-
-    def _placed(self, notes: Notes) -> Notes:
-        notes["onset"] = notes["onset"].clip(0, self.clock / RATE)
-        return notes
+            notes["onset"] = notes["onset"].clip(0, self.clock / RATE)
+            self.mind = self._composing.read(self.mind, notes, self.clock).mind

@@ -6,8 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nexttake.bridge.protocol import Note
 from nexttake.daemon.audio import midi
 from nexttake.daemon.audio.destination import Destination
+from nexttake.daemon.audio.key_log import KeyLog
 from nexttake.daemon.audio.notes import NO_NOTES, NoteLog, ended_by, notes_of
 from nexttake.daemon.audio.recorder import HEARD, PLAYED, recording, salvaged
 
@@ -27,13 +29,13 @@ def test_a_release_ends_only_the_notes_before_it(lengths):
 
 @pytest.fixture
 def abandoned(tmp_path):
-    """The drafts of three seconds, with a note played and a note heard in each."""
-    destination, played, heard = Destination(tmp_path, "a", ".wav", True, "job", "attempt"), NoteLog(), NoteLog()
+    """The drafts of three seconds, with a note played in each, and a key struck and held."""
+    destination, played, heard = Destination(tmp_path, "a", ".wav", True, "job", "attempt"), NoteLog(), KeyLog()
     with suppress(SystemExit), recording(destination, 1, 8000, 0, "its record") as recorder:
         for second in range(3):
             played.add(notes_of(second, 5, 60 + second, 80))
             played.release(second + 0.5)
-            heard.add(notes_of(second + 0.5, 0.2, 40 + second, 80))
+            heard.add(Note(session="s", key=40 + second, velocity=80), second + 0.5)
             recorder.write(np.zeros((8000, 1), "f4"))
             recorder.note(played, heard, 90)
             recorder.seal()
@@ -53,6 +55,7 @@ def test_salvaged_midi_has_its_notes_tempo_and_record(abandoned):
 def test_the_salvaged_notes_are_both_players(abandoned):
     left = salvaged(abandoned)
     assert (left.notes["pitch"].tolist(), left.seconds) == ([60, 40, 61, 41, 62, 42], 3)
+    assert left.notes["length"][1::2].tolist() == [2.5, 1.5, 0.5]
 
 
 @pytest.mark.parametrize("lost", [PLAYED, HEARD])

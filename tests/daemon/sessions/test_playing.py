@@ -258,6 +258,7 @@ def test_a_duet_outlasts_its_worker(jack, connect, prompt, listened):
     osc = connect(jack)
     name = start(osc, listened and prompt, "wait", 1, "notes", 1)
     before = pitches_of(jack, name)
+    osc.send(f"{name}/pedal", 127)  # so that the notes still sound at the kill
     perform(osc, name)
     answer = struck(osc, 2)
     until_drafted(osc)
@@ -283,8 +284,7 @@ def test_the_players_long_notes_keep_their_lengths(engine):
     for second, gesture in enumerate(gestures):
         duet.block(RATE, second)
         duet.act(gesture, second)
-    duet.finish()
-    assert duet.heard.all().tolist() == [(0, 1, 60, 80), (2, 3, 64, 80)]
+    assert duet.heard.notes(5).tolist() == [(0, 1, 60, 80), (2, 3, 64, 80)]
 
 
 PIANIST = """

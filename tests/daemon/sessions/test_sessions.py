@@ -9,12 +9,13 @@ import soundfile
 from nexttake.bridge.client import new_id
 from nexttake.bridge.protocol import Note, Pedal
 from nexttake.daemon.audio import midi, wav
+from nexttake.daemon.audio.key_log import ROW
 from nexttake.daemon.audio.notes import notes_of
 from nexttake.daemon.research.rig import worker_of
 from nexttake.daemon.sessions import snapshot
 from nexttake.daemon.sessions.session import Session
 from nexttake.daemon.sessions.store import Store
-from nexttake.daemon.sessions.unheard import ROW, Unheard
+from nexttake.daemon.sessions.unheard import Unheard
 from support import PHRASE, PHRASE_PITCHES, RATE, decibels, eventually, play, read, run
 
 FORMAT_1 = Path(__file__).with_name("format-1")

@@ -1,7 +1,7 @@
 """The lane of sessions. Each stays on one worker, and its requests get there in the order sent.
 
-A session's next job is held back until the journal has the end of the one before. So after a crash only its last step
-can be in doubt, and that the session itself remembers.
+Whatever can add a step to a session is held back until the journal has the end of the job before. So after a crash
+only its last step can be in doubt, and that the session itself remembers.
 """
 
 import time
@@ -33,6 +33,9 @@ class Seat:
     is_playing: bool = False  # and has not been told to stop
     is_moving: bool = False  # its worker has yet to let go of it
     used: float = 0
+
+    def has_loudspeaker(self) -> bool:
+        return bool(self.job and isinstance(self.job.request, Play))
 
     def is_unused(self) -> bool:
         return not (self.orders or self.job or self.is_moving) and time.monotonic() > self.used + UNUSED
@@ -107,10 +110,12 @@ class LiveLane(Lane):
         while seat.orders and not seat.is_moving:
             order = seat.orders[0]
             plays = isinstance(order, Unfinished) and isinstance(order.request, Play)
+            closes = isinstance(order, Stamped) and isinstance(order.gesture, protocol.Close)
+            adds_step = isinstance(order, Unfinished) or (closes and not seat.has_loudspeaker())
             if isinstance(order, Unfinished) and seat.is_playing:
                 busy = NexttakeError(f"The session {key!r} is playing; stop it first.", "busy")
                 self._ledger.tell(Error.of(order.request.id, busy))
-            elif isinstance(order, Unfinished) and (seat.job or self._ledger.is_stuck):
+            elif adds_step and (seat.job or self._ledger.is_stuck):
                 return
             elif plays and seat.hand and seat.hand.place != HERE:  # the loudspeaker is on this machine
                 self._release(key)
@@ -120,7 +125,7 @@ class LiveLane(Lane):
             elif isinstance(order, Unfinished):
                 if self._run(hand, order):
                     seat.job, seat.is_playing = order, plays
-            elif isinstance(order.gesture, protocol.Close):
+            elif closes:
                 self._release(key)
             else:
                 hand.post(order)

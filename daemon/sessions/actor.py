@@ -59,7 +59,7 @@ class Actor(threading.Thread):
             self._open().save()
 
     def _close(self) -> None:
-        if self._session:
+        if self._session and not self._shared.quitting.is_set():  # or the last step could be in doubt
             self._shared.heavy(self._open().hear_keyboard)
         self._save()
 
@@ -88,7 +88,8 @@ class Actor(threading.Thread):
 
         with shared.working:
             check()
-            session.hear_keyboard()
+            if not session.record.ends_with(request.id):  # or the keys came after this job's first attempt
+                session.hear_keyboard()
             self._save()  # a second attempt at the job must find the same controls
             before = session.record.model_copy()
             try:

@@ -53,8 +53,9 @@ class Record(BaseModel):
         return self.steps[-1].end if self.steps else 0.0
 
     def extended(self, kind: Kind, job: str, seconds: float) -> "Record":
+        """A step of no job is made of the keys that were waiting."""
         step = Step(kind=kind, job=job, state=secrets.token_hex(12), end=self.end + seconds)
-        return self.model_copy(update={"steps": [*self.steps, step], "unheard": ""})
+        return self.model_copy(update={"steps": [*self.steps, step], "unheard": self.unheard if job else ""})
 
     def ends_with(self, job: str) -> bool:
         return bool(self.steps) and self.steps[-1].job == job

@@ -3,11 +3,13 @@
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import soundfile
+from filelock import FileLock
 
 from nexttake.bridge.client import new_id
-from nexttake.bridge.protocol import Note, Pedal
+from nexttake.bridge.protocol import Next, Note, Pedal
 from nexttake.daemon.audio import midi, wav
 from nexttake.daemon.audio.key_log import ROW
 from nexttake.daemon.audio.notes import notes_of
@@ -16,7 +18,7 @@ from nexttake.daemon.sessions import snapshot
 from nexttake.daemon.sessions.session import Session
 from nexttake.daemon.sessions.store import Store
 from nexttake.daemon.sessions.unheard import Unheard
-from support import PHRASE, PHRASE_PITCHES, RATE, decibels, eventually, play, read, run
+from support import PHRASE, PHRASE_PITCHES, RATE, decibels, eventually, gone, play, read, run, submit
 
 FORMAT_1 = Path(__file__).with_name("format-1")
 
@@ -163,6 +165,29 @@ def test_notes_that_wait_for_a_job_outlast_a_kill(fresh, connect):
     assert [step.kind for step in record.steps] == ["heard", "stretch", "stretch"]
     assert store.notes(record)[["pitch", "velocity"]][:3].tolist() == [(60, 90), (64, 70), (67, 50)]
     assert not list(fresh.settings.sessions.glob("*.keys"))
+
+
+@pytest.mark.parametrize("last", [("temperature", 0.9), ("close",)])
+def test_a_stretch_that_the_journal_missed_counts_once_and_before_later_notes(fresh, connect, prompt, last):
+    fresh.start()
+    talk, store = Talk(connect(fresh)), Store(fresh.settings.sessions)
+    talk.ask("listen", prompt)
+    daemon, job = psutil.Process(fresh.status().pid), Next(id="missed", session=talk.name, seconds=1)
+    with FileLock(fresh.settings.sessions / "lock"):  # the job cannot end yet
+        submit(fresh, job)
+        talk.tell("note", 99, 80)
+        talk.tell(*last)
+        Talk(talk.osc).tell("piano", "none such")  # the worker answers once it has all that came before
+        talk.osc.until("error")
+        daemon.suspend()
+    eventually(lambda: store.open(talk.name).ends_with(job.id) or len(store.open(talk.name).steps) > 2)
+    daemon.kill()
+    eventually(lambda: gone(daemon))
+    assert len(read(fresh.takes(job)[0].path)[0]) == RATE
+    talk.next(1)
+    record = store.open(talk.name)
+    assert [step.kind for step in record.steps] == ["heard", "stretch", "heard", "stretch"]
+    assert (record.steps[1].end, 99) in store.notes(record)[["onset", "pitch"]].tolist()
 
 
 def test_the_pedal_stays_down_across_a_job():

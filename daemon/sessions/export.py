@@ -10,23 +10,29 @@ from nexttake.bridge.client import new_id
 from nexttake.bridge.errors import NexttakeError
 from nexttake.bridge.settings import Settings
 from nexttake.daemon.audio import destination, midi, wav
+from nexttake.daemon.audio.notes import ended_by, merged, shifted
 from nexttake.daemon.pco_mamba.engine import Engine
 from nexttake.daemon.sessions.session import Session
 from nexttake.daemon.sessions.store import Record, Store
+from nexttake.daemon.sessions.unheard import Unheard
 
 TAIL = 2  # seconds
 
 
 def export(settings: Settings, record: Record, out: Path) -> list[Path]:
     store, label = Store(settings.sessions), Path(destination.file_stem(record.name))
-    place, notes = destination.choose(new_id(), label, out, (".wav",), 1, settings.takes), store.notes(record)
+    place = destination.choose(new_id(), label, out, (".wav",), 1, settings.takes)
+    notes, end = store.notes(record), record.end
+    waiting, seconds = Unheard(store.keys(record.unheard)).phrase()
+    if len(waiting):
+        notes, end = merged(notes, shifted(ended_by(waiting, seconds), end)), end + seconds
     if not len(notes):
         raise NexttakeError(f"The session {record.name!r} has no notes yet; play or listen first.")
     engine = Engine.of(settings, torch.device("cpu"))
     session = Session(engine, store, record.name)
     mind = session.stream().mind._replace(upcoming=None)
     stream, rate = engine.resume(session.sound(), mind, session.silence()), session.sound().rate
-    frames, block = round((record.end + TAIL) * rate), round(engine.block * rate)
+    frames, block = round((end + TAIL) * rate), round(engine.block * rate)
     made = json.dumps({"nexttake": VERSION, "request": "export", "session": record.name})
     try:
         with place.writing(place.suffix) as file:

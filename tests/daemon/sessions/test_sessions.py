@@ -151,13 +151,16 @@ def test_notes_open_a_session(osc):
     assert len(notes) / 8 == pytest.approx(4, rel=0.5)
 
 
-def test_notes_that_wait_for_a_job_outlast_a_kill(fresh, connect):
+def test_notes_that_wait_for_a_job_are_exported_and_outlast_a_kill(fresh, connect, tmp_path):
     fresh.start()
     talk, store = Talk(connect(fresh)), Store(fresh.settings.sessions)
     keys = [(60, 90, 30), (60, 0, 25), (64, 70, 20), (67, 50, 10), (67, 0, 0)]
     for key, velocity, age in keys:
         talk.tell("note", key, velocity, "age", age)
     eventually(lambda: (record := store.find(talk.name)) and len(store.keys(record.unheard)) == len(keys) * ROW.size)
+    audio, notes = run(fresh.settings, "sessions", "export", talk.name, "-o", tmp_path).stdout.split()
+    assert midi.read_region(Path(notes), 0, None)[0]["pitch"].tolist() == [60, 64, 67]
+    assert decibels(read(audio)[0][:RATE]) > -50
     worker_of(fresh, "live").kill()
     for _ in range(2):
         talk.next(1)

@@ -1,4 +1,4 @@
-"""Keys and pedal as rows that a file can keep. Unlike notes, they are known at once: a kill loses no key that is held."""
+"""Keys and pedal as rows that a file can keep. Unlike a note, a row is whole at once, so a kill loses no held key."""
 
 import struct
 

@@ -82,7 +82,9 @@ class Performance:
             take = draft_midi(self._work, player.duet.mind, played, seconds)
         try:
             stream = session.engine.resume(player.sound, player.duet.finish(), session.silence())
-            session.commit("stretch", self._request.id, merged(played, player.duet.heard.notes(seconds)), seconds, stream)
+            session.commit(
+                "stretch", self._request.id, merged(played, player.duet.heard.notes(seconds)), seconds, stream
+            )
         finally:
             drop_logs(self._work.destination)
             self._shared.send(take)

@@ -18,7 +18,7 @@ from tqdm import tqdm
 from nexttake.bridge.errors import NexttakeError
 from nexttake.daemon.pco_mamba.networks import file_name
 from nexttake.daemon.pco_mamba.networks.ssm import ComplexMamba, State
-from nexttake.daemon.polyphonia.layers import fastest_dtype
+from nexttake.daemon.research.training.optimisers import descend, has_half_precision, optimisers
 from nexttake.daemon.whole import write_whole
 from nexttake.daemon.workers.devices import adopt
 
@@ -65,8 +65,7 @@ class Task(nn.Module, ABC):
 
 
 def mixed_precision() -> torch.autocast:
-    device = torch.get_default_device()
-    return torch.autocast(device.type, torch.bfloat16, enabled=fastest_dtype(device) != torch.float32)
+    return torch.autocast(torch.get_default_device().type, torch.bfloat16, enabled=has_half_precision())
 
 
 def carried(states: list[State], kept: Tensor) -> list[State]:
@@ -95,16 +94,6 @@ def rank() -> int:
     return distributed.get_rank() if distributed.is_initialized() else 0
 
 
-def _optimisers(task: Task) -> list[torch.optim.Optimizer]:
-    """Muon for hidden matrices, AdamW for the rest."""
-    hidden = {m.weight for m in task.modules() if isinstance(m, nn.Linear) and min(m.weight.shape) >= 64}
-    matrices, rest = ([p for p in task.parameters() if (p in hidden) == wanted] for wanted in (True, False))
-    return [
-        torch.optim.Muon(matrices, weight_decay=task.decay, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.AdamW(rest, betas=(0.9, 0.98), weight_decay=0, fused=True),
-    ]
-
-
 def _save_weights(model: nn.Module, out: Path) -> None:
     weights = {k: (v.half() if v.numel() > 4096 else v).contiguous().cpu() for k, v in model.state_dict().items()}
     write_whole(out / file_name(type(model)), safetensors.torch.save(weights))
@@ -113,7 +102,7 @@ def _save_weights(model: nn.Module, out: Path) -> None:
 class Run:
     def __init__(self, task: Task, plan: Plan, identity: str) -> None:
         """A checkpoint is resumed only by a run of the same `identity`."""
-        self._task, self._plan, self._optimisers = task, plan, _optimisers(task)
+        self._task, self._plan, self._optimisers = task, plan, optimisers(task, task.decay)
         self._checkpoint = plan.out / file_name(type(task.model)).replace(".safetensors", ".checkpoint")
         self._now: dict[str, Any] = {"identity": identity, "steps": 0, "seconds": 0.0, "checks": 0}
         if self._checkpoint.exists():
@@ -166,7 +155,7 @@ class Run:
         for optimiser in self._optimisers:
             optimiser.param_groups[0]["lr"] = (self._plan.rate or task.rate) * min(1, warm, (1 - done) / COOLING)
             if is_finite:
-                optimiser.step()
+                descend(optimiser)
             optimiser.zero_grad()
         task.constrain()
         seconds = torch.tensor(time.monotonic() - began if now["steps"] else 0.0)  # the first may compile for minutes

@@ -18,7 +18,7 @@ from nexttake.daemon.pco_mamba.networks.listener import Listener
 from nexttake.daemon.pco_mamba.networks.performer import Performer
 from nexttake.daemon.pco_mamba.shelf import SHIPPED
 from nexttake.daemon.pco_mamba.steering import Steering
-from nexttake.daemon.research.training import corpus, listening, teaching
+from nexttake.daemon.research.training import corpus, listening, optimisers, teaching
 from support import PHRASE, RATE, command, run
 
 
@@ -66,6 +66,20 @@ def test_a_pianist_teaches_a_composer_and_chooses_it_by_name(daemon, here):
     taught, plain = (daemon.takes(Next(id=new_id(), session=name, seconds=30))[0] for name in ("taught", "untaught"))
     assert share_in_style(taught.path) > share_in_style(plain.path) + 0.5
     assert "no composer 'other'; choose from mine" in run(daemon.settings, *words, "--composer", "other").stderr
+
+
+def test_a_cpu_without_bfloat16_takes_the_same_step_in_float32(monkeypatch):
+    moves, multiplied, addmm = [], [], torch.addmm
+    monkeypatch.setattr(torch, "addmm", lambda a, *b, **c: (multiplied.append(a.dtype), addmm(a, *b, **c))[1])
+    for dtype in (torch.bfloat16, torch.float32):
+        monkeypatch.setattr(optimisers, "fastest_dtype", lambda device, dtype=dtype: dtype)
+        torch.manual_seed(0)
+        layer = torch.nn.Linear(64, 128)
+        before, layer.weight.grad = layer.weight.detach().clone(), torch.randn(128, 64)
+        optimisers.descend(optimisers.optimisers(layer, 0)[0])
+        moves.append(layer.weight.detach() - before)
+        assert multiplied.pop() == dtype
+    assert torch.dist(*moves) < 0.05 * moves[0].norm()
 
 
 def test_maestro_is_read_with_its_official_split(maestro):

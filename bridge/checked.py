@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from difflib import get_close_matches
-from typing import Any, NoReturn, Self
+from typing import Annotated, Any, NoReturn, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 from pydantic._internal._model_construction import ModelMetaclass
 
 from nexttake.bridge.errors import NexttakeError
+
+_ON_OR_OFF = object()
+Switch = Annotated[int, Field(ge=0, le=1), _ON_OR_OFF]
 
 
 class _Absent:
@@ -28,8 +31,9 @@ class Checked(BaseModel, metaclass=_WithoutRegister):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _not_a_switch(cls, value: Any) -> Any:
-        if isinstance(value, bool):  # which would pass for 0 or 1
+    def _true_only_for_a_switch(cls, value: Any, info: ValidationInfo) -> Any:
+        """Elsewhere it would pass for 1."""
+        if isinstance(value, bool) and _ON_OR_OFF not in cls.model_fields[str(info.field_name)].metadata:
             raise ValueError("it should be a number or text")
         return value
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
-from nexttake.bridge.checked import Checked
+from nexttake.bridge.checked import Checked, Switch
 from nexttake.bridge.errors import Code, NexttakeError
 from nexttake.bridge.scales import pitch_classes
 
@@ -84,14 +84,14 @@ class Status(Request):
     """Ask what the daemon is doing."""
 
     name = "status"
-    details: int = Field(0, ge=0, le=1, description="1 adds queues, workers, memory and latencies, as JSON.")
+    details: Switch = Field(0, description="1 adds queues, workers, memory and latencies, as JSON.")
 
 
 class Stop(Request):
     """Stop the daemon. Unfinished jobs go on when it next starts."""
 
     name = "stop"
-    drain: int = Field(0, ge=0, le=1, description="1 refuses new jobs, and finishes the others first.")
+    drain: Switch = Field(0, description="1 refuses new jobs, and finishes the others first.")
 
 
 class ListPresets(Request):
@@ -254,7 +254,7 @@ class Next(SessionJob):
 
     name = "session/next"
     seconds: float = Field(ge=0.01, le=MOST_SECONDS, description="The stretch's length.")
-    again: int = Field(0, ge=0, le=1, description="1 replaces the last stretch.")
+    again: Switch = Field(0, description="1 replaces the last stretch.")
 
 
 class Rewind(SessionJob):
@@ -276,10 +276,10 @@ class Play(SessionJob):
 
     name = "session/play"
     output: Name | None = Field(None, description="Part of a sound device's name; by default, the system's.")
-    notes: int = Field(0, ge=0, le=1, description="1 sends the session's notes back as they sound.")
+    notes: Switch = Field(0, description="1 sends the session's notes back as they sound.")
     midi_in: Name | None = Field(None, description="Part of the name of a MIDI port to listen to.")
     midi_out: Name | None = Field(None, description="Part of the name of a MIDI port to play on.")
-    wait: int = Field(0, ge=0, le=1, description="1 starts by listening instead of playing.")
+    wait: Switch = Field(0, description="1 starts by listening instead of playing.")
 
 
 class Gesture(OfSession, Request):

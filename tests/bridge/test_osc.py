@@ -7,7 +7,7 @@ from pythonosc.osc_message_builder import build_msg
 
 from nexttake.bridge import osc
 from nexttake.bridge.errors import NexttakeError
-from nexttake.bridge.protocol import REQUESTS, Continue
+from nexttake.bridge.protocol import REQUESTS, Continue, Next
 from nexttake.bridge.scales import pitch_classes
 
 
@@ -90,3 +90,9 @@ def test_a_damaged_packet_is_parsed_or_refused(changes, length):
 @pytest.mark.parametrize("name", ["Bb minor", "bbm", "B♭ Minor", " b flat min ", "A# minor", "Db", "C#M"])
 def test_key_names(name):
     assert pitch_classes(name) == {10, 0, 1, 3, 5, 6, 8}
+
+
+def test_true_is_a_switchs_value_and_no_number():
+    assert parsed(osc.pack(Next(id="a", session="s", seconds=1, again=True))).again == 1
+    with pytest.raises(NexttakeError, match="should be a number"):
+        Next.checked({"id": "a", "session": "s", "seconds": True})

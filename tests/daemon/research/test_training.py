@@ -50,21 +50,29 @@ def test_a_pianist_teaches_a_composer_and_chooses_it_by_name(daemon, here):
     card = train(daemon.settings, *documented("nexttake train composer my-playing"), "--steps", 12, "--rate", 3e-3)
     before, after = held_out(card)
     assert (after < before - 0.3, "NC-SA" in Path(card).read_text()) == (True, True)
-    (prompt := here / "verse.wav").write_bytes(midi.encoded(notes_of([0, 0.17], 0.15, [61, 65], 70), 0.4, ""))
+    (prompt := here / "verse.wav").write_bytes(midi.encoded(notes_of([0, 0.17], 0.15, [61, 65], 70), 0.32, ""))
 
-    def share_in_style(path):
-        """Notes with the style's pulse and touch. Its scale shows less: the anchor holds a take to the prompt's."""
-        notes, _ = midi.read_region(Path(path.strip()).with_suffix(".mid"), 0, None)
-        return np.mean((np.abs(np.diff(notes["onset"]) - 0.17) < 0.025) & (notes["velocity"][1:] == 70))
+    def share_in_style(paths):
+        """Notes with the style's pulse and touch, in the median take: one in 16 settles on half the tempo.
 
-    words = *documented("nexttake continue verse.wav --composer"), "--seed", 0
-    taught, plain = (share_in_style(run(daemon.settings, *some).stdout) for some in (words, words[:2] + words[4:]))
-    assert taught > plain + 0.5
-    for session in ("taught", "untaught"):
-        daemon.takes(Listen(id=new_id(), session=session, path=str(prompt), seed=0))
-    daemon.send(Control(session="taught", control="composer", value="Mine"))
-    taught, plain = (daemon.takes(Next(id=new_id(), session=name, seconds=30))[0] for name in ("taught", "untaught"))
-    assert share_in_style(taught.path) > share_in_style(plain.path) + 0.5
+        Its scale shows less, since the anchor holds a take to the prompt's.
+        """
+        shares = []
+        for path in paths:
+            notes, _ = midi.read_region(Path(path).with_suffix(".mid"), 0, None)
+            shares.append(np.mean((np.abs(np.diff(notes["onset"]) - 0.17) < 0.025) & (notes["velocity"][1:] == 70)))
+        return np.median(shares)
+
+    def futures(session):
+        daemon.takes(Listen(id=new_id(), session=session, path=str(prompt)))
+        for seed in range(5):
+            yield daemon.takes(Next(id=new_id(), session=session, seconds=8, seed=seed, again=seed > 0))[0].path
+
+    words, flags = documented("nexttake continue verse.wav --composer"), ("--seed", 0, "--takes", 5, "--seconds", 8)
+    taught, plain = (run(daemon.settings, *some, *flags).stdout.splitlines() for some in (words, words[:2]))
+    assert share_in_style(taught) > share_in_style(plain) + 0.5
+    daemon.send(Control(session=(name := new_id()), control="composer", value="Mine"))
+    assert share_in_style(futures(name)) > share_in_style(futures(new_id())) + 0.5
     assert "no composer 'other'; choose from mine" in run(daemon.settings, *words, "--composer", "other").stderr
 
 

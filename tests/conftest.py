@@ -2,6 +2,7 @@ import getpass
 import itertools
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from contextlib import suppress
@@ -24,6 +25,7 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 for name in [name for name in os.environ if name.startswith("NEXTTAKE_")]:
     del os.environ[name]
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it, as would its children
 
 
 @pytest.fixture(autouse=True)

@@ -17,7 +17,8 @@ from nexttake.daemon.kernels.lanes import WIDTH, kernel
 
 FEATURES = config.CPU_FEATURES or binding.get_host_cpu_features().flatten()
 # As many rows, or for one row as many panels, as keep the multipliers busy with their sums in registers.
-TILE, BREADTH = (8, 4) if "+avx512f" in FEATURES else (3, 2)
+# A vector fills 4 of AVX2's 16, so a third row would spill.
+TILE, BREADTH = (8, 4) if "+avx512f" in FEATURES else (2, 2)
 HAS_HALF = "+f16c" in FEATURES or binding.get_process_triple().startswith(("aarch64", "arm64"))
 SMALL = "i2" if HAS_HALF else "f4"  # numba has no float16, so those go as their bits
 GROUP = 48  # rows that one thread takes at a time

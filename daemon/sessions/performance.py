@@ -82,9 +82,8 @@ class Performance:
             take = draft_midi(self._work, player.duet.mind, played, seconds)
         try:
             stream = session.engine.resume(player.sound, player.duet.finish(), session.silence())
-            session.commit(
-                "stretch", self._request.id, merged(played, player.duet.heard.notes(seconds)), seconds, stream
-            )
+            notes = merged(played, player.duet.heard.notes(seconds))
+            session.commit("stretch", self._request.id, notes, seconds, stream)
         finally:
             drop_logs(self._work.destination)
             self._shared.send(take)
